@@ -1,0 +1,34 @@
+"""Weighted means and covariances that merge across blocks without losing digits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._backend import kernels
+from .._typing import Array
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Total weight, mean and centred sum of squares of some rows; adding two merges them."""
+
+    total: float
+    mean: Array
+    scatter: Array
+
+    @classmethod
+    def of(cls, values: Array, weights: Array) -> "Moments":
+        total = float(weights.sum())
+        mean = weights @ values / total
+        centred = values - mean
+        # What is left of the mean is its rounding error, which matters when it dwarfs the spread.
+        drift = weights @ centred / total
+        scatter = kernels().gram(centred, centred, weights) - (total * drift)[:, None] * drift
+        return cls(total, mean + drift, scatter)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        total, gap = self.total + other.total, other.mean - self.mean
+        share = other.total / total
+        with np.errstate(over="ignore", invalid="ignore"):  # the survey names the column
+            scatter = self.scatter + other.scatter + np.outer(gap * (self.total * share), gap)
+        return Moments(total, self.mean + gap * share, scatter)

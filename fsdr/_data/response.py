@@ -1,0 +1,141 @@
+"""Read the response as numeric columns or as class labels."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from .._checks import check_choice
+from .._typing import Array
+from .predictors import Predictors, as_array, is_frame, row_slice
+
+MAX_CLASSES = 10_000
+
+
+def factorize(labels: Array) -> tuple[list[Hashable], Array]:
+    """The distinct labels, and each row's position among them."""
+    if labels.dtype.kind != "O":
+        distinct, codes = np.unique(labels, return_inverse=True)
+        return distinct.tolist(), codes
+    position = {label: code for code, label in enumerate(dict.fromkeys(labels))}
+    return list(position), np.fromiter(map(position.__getitem__, labels), np.intp, len(labels))
+
+
+def _is_missing(label: Any) -> bool:
+    differs = label != label  # pandas' NA answers with NA
+    return label is None or not isinstance(differs, bool | np.bool_) or bool(differs)
+
+
+def _looks_like_labels(column: Any) -> bool:
+    if str(getattr(column, "dtype", "")).lower().startswith(("categor", "enum", "bool", "str")):
+        return True
+    head = np.asarray(row_slice(column, 0, 1000))
+    if head.dtype.kind != "O":
+        return head.dtype.kind in "bUST"
+    return any(
+        isinstance(cell, bool) or not isinstance(cell, Number)
+        for cell in head
+        if not _is_missing(cell)
+    )
+
+
+class ResponseColumn:
+    """The caller's y, left in its storage until rows are asked for."""
+
+    def __init__(self, y: Any, response: str) -> None:
+        check_choice("response", response, ("auto", "numeric", "labels"))
+        if y is None:
+            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        if is_frame(y) and y.shape[1] == 1:
+            y = y.iloc[:, 0] if hasattr(y, "iloc") else y[:, 0] if hasattr(y, "dtypes") else y[0]
+        if not is_frame(y) and not hasattr(y, "to_frame"):
+            y = as_array(y, "y")
+            if y.ndim not in (1, 2):
+                raise ValueError(f"y must be a vector or a 2D table; got shape {y.shape}.")
+            if y.shape[1:] == (1,):
+                y = y[:, 0]
+        is_vector = len(y.shape) == 1
+        self.is_labels = response == "labels" or (
+            response == "auto" and is_vector and _looks_like_labels(y)
+        )
+        if self.is_labels and not is_vector:
+            raise ValueError(f"Class labels must be one column; y has {y.shape[1]}.")
+        self.length = len(y)
+        self._labels = y
+        if not self.is_labels:
+            self.numbers = Predictors(as_array(y, "y")[:, None] if is_vector else y, "y")
+
+    def rows(self, start: int, stop: int) -> Array:
+        """Finite float64 columns, or the labels as they were given."""
+        if self.is_labels:
+            return np.asarray(row_slice(self._labels, start, stop))
+        return self.numbers.finite_rows(start, stop)
+
+
+@dataclass(frozen=True)
+class ClassTotals:
+    """The weight of each class; adding two merges them."""
+
+    totals: dict[Hashable, float]
+
+    def __post_init__(self) -> None:
+        if len(self.totals) > MAX_CLASSES:
+            raise ValueError(
+                f"y has more than {MAX_CLASSES:,} classes, which is the limit. If it is a "
+                "measurement, pass it as numbers."
+            )
+
+    @classmethod
+    def of(cls, labels: Array, weights: Array) -> "ClassTotals":
+        distinct, codes = factorize(labels)
+        if any(map(_is_missing, distinct)):
+            raise ValueError("y holds NaN or a missing label. Drop those rows.")
+        return cls(dict(zip(distinct, np.bincount(codes, weights).tolist(), strict=True)))
+
+    def __add__(self, other: "ClassTotals") -> "ClassTotals":
+        merged = dict(self.totals)
+        for label, total in other.totals.items():
+            merged[label] = merged.get(label, 0.0) + total
+        return ClassTotals(merged)
+
+
+@dataclass(frozen=True)
+class Numeric:
+    """A numeric response: each column's mean and standard deviation."""
+
+    mean: Array
+    scale: Array
+
+    def encode(self, y: Array) -> Array:
+        return y
+
+    def standardize(self, y: Array) -> Array:
+        return (y - self.mean) / self.scale
+
+
+class Labels:
+    """A categorical response: its classes in sorted order, and the weight of each."""
+
+    def __init__(self, totals: dict[Any, float]) -> None:
+        self.classes: Sequence[Any]
+        try:
+            self.classes = sorted(totals)
+        except TypeError:
+            self.classes = sorted(totals, key=repr)
+        self.totals = np.array([totals[label] for label in self.classes])
+        self._codes = {label: code for code, label in enumerate(self.classes)}
+
+    def encode(self, y: Array) -> Array:
+        distinct, codes = factorize(y)
+        try:
+            return np.array([self._codes[label] for label in distinct], dtype=np.intp)[codes]
+        except KeyError as error:
+            raise ValueError(f"y holds the class {error}, which an earlier pass did not.") from None
+
+    def standardize(self, y: Array) -> Array:
+        """One centred indicator column for each class."""
+        indicators = np.tile(-self.totals / self.totals.sum(), (len(y), 1))
+        indicators[np.arange(len(y)), y] += 1
+        return indicators

@@ -1,0 +1,1 @@
+"""The estimators, and the bases that they share."""

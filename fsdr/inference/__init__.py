@@ -1,0 +1,1 @@
+"""How many directions there are, how sure they are, and which predictors matter."""
