@@ -1,0 +1,96 @@
+"""The choice between the native primitives and their NumPy twins."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+
+from . import _reference
+
+_MODULES: dict[str, ModuleType] = {"numpy": _reference}
+_why_not_native: str | None = None
+try:
+    _MODULES["native"] = import_module("._kernels", __package__)
+except ImportError as error:
+    _why_not_native = f"the compiled kernels did not load ({error})"
+
+_active = ContextVar("fsdr_backend", default="numpy" if _why_not_native else "native")
+
+
+def kernels() -> ModuleType:
+    """Return the module that holds the active backend's primitives."""
+    return _MODULES[_active.get()]
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    """What computes fsdr's inner loops.
+
+    Attributes
+    ----------
+    name : {"native", "numpy"}
+    instruction_set : {"avx512", "avx2", "baseline"} or None
+        The vector code in use. None on the NumPy backend.
+    openmp : bool
+        Whether the pair sum runs on OpenMP threads.
+    threads : int
+        The threads that a call with ``n_jobs=None`` would use now.
+    fallback_reason : str or None
+        Why the native backend is missing, if it is.
+    """
+
+    name: str
+    instruction_set: str | None
+    openmp: bool
+    threads: int
+    fallback_reason: str | None
+
+
+def backend_info() -> BackendInfo:
+    """Report the active backend, its instruction set and its threads.
+
+    Examples
+    --------
+    >>> import fsdr
+    >>> fsdr.backend_info().name in ("native", "numpy")
+    True
+    """
+    from . import _threads  # it imports this module for OpenMP's limit
+
+    return BackendInfo(
+        name=_active.get(),
+        instruction_set=kernels().instruction_set(),
+        openmp=kernels().openmp_threads() is not None,
+        threads=_threads.count(),
+        fallback_reason=_why_not_native,
+    )
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Use the ``"native"`` or ``"numpy"`` backend inside a ``with`` block.
+
+    The choice holds for the calling thread or asyncio task alone.
+
+    Examples
+    --------
+    >>> import fsdr
+    >>> with fsdr.use_backend("numpy"):
+    ...     fsdr.backend_info().name
+    'numpy'
+    """
+    if name not in ("native", "numpy"):
+        raise ValueError(f"The backend must be 'native' or 'numpy', not {name!r}.")
+    if name not in _MODULES:
+        raise RuntimeError(
+            f"The native backend is missing: {_why_not_native}. Reinstall fsdr with a C compiler."
+        )
+    token = _active.set(name)
+    try:
+        yield
+    finally:
+        _active.reset(token)

@@ -1,0 +1,126 @@
+"""The numerical primitives in blocked NumPy: the fallback backend, and the native one's oracle.
+
+``_kernels.pyx`` has the same functions, and these docstrings are the contract of both.
+Arguments may have any layout; results are fresh C-ordered float64 arrays.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+# Points (..., n, d), weights (..., n) or None, and factors (..., n, c) or None.
+Cloud = tuple[Array, Array | None, Array | None]
+
+# Gaussians level off at 2^-500, so that they and their squares never become slow subnormals.
+_LEAST_EXPONENT = -500 * np.log(2)
+_TILE = 256  # a 256 x 256 tile of doubles stays in the L2 cache
+
+
+def instruction_set() -> str | None:
+    """Name the vector instructions in use, where the backend chooses them."""
+    return None
+
+
+def openmp_threads() -> int | None:
+    """Return OpenMP's thread limit for the calling thread, or None without OpenMP."""
+    return None
+
+
+def pair_product(
+    left: Cloud, right: Cloud | None, values: Array, threads: int = 1
+) -> tuple[Array, Array, Array]:
+    """Return ``W @ values`` and the row and column sums of W, without storing W.
+
+    ``W[i, j] = a[i] b[j] (f[i] . g[j]) exp(-|u[i] - v[j]|^2 / 2)`` for ``left = (u, a, f)`` and
+    ``right = (v, b, g)``. Weights and factors that are None count as one; the factors are given
+    on both sides or on neither. ``values`` has a row for each row of ``right``.
+
+    With ``right=None``, W is the upper triangle of ``left`` against itself with its diagonal
+    halved, so that ``W + W.T`` is the whole symmetric matrix.
+
+    All arrays may share one leading batch axis. The result does not depend on ``threads``.
+    Scratch memory is of order ``len(u) * len(v) / 128``: pass a few thousand rows at a time.
+    """
+    if values.ndim == 3:
+        items = [
+            pair_product(_item(left, b), right and _item(right, b), values[b])
+            for b in range(len(values))
+        ]
+        product, row_sums, column_sums = map(np.stack, zip(*items, strict=True))
+        return product, row_sums, column_sums
+
+    (u, a, f), (v, b, g) = left, right or left
+    a, b = (np.ones(len(x)) if w is None else w for x, w in ((u, a), (v, b)))
+    # Two more columns make one product give the exponent, and one more gives the row sums.
+    u = np.column_stack([u, -np.einsum("ij,ij->i", u, u) / 2, np.ones(len(u))])
+    v = np.column_stack([v, np.ones(len(v)), -np.einsum("ij,ij->i", v, v) / 2])
+    far = u[:, -2].min(initial=0) + v[:, -1].min(initial=0) < _LEAST_EXPONENT / 2
+    values = np.column_stack([values * b[:, None], b])
+    product, column_sums = np.zeros((len(u), values.shape[1])), np.zeros(len(v))
+    for i in range(0, len(u), _TILE):
+        rows = slice(i, i + _TILE)
+        for j in range(0 if right else i, len(v), _TILE):
+            columns = slice(j, j + _TILE)
+            W = u[rows] @ v[columns].T
+            if far:
+                np.maximum(W, _LEAST_EXPONENT, out=W)
+            np.exp(W, out=W)
+            if f is not None and g is not None:
+                W *= np.dot(f[rows], g[columns].T)
+            if right is None and i == j:
+                W *= _upper_half()[: len(W), : len(W)]
+            product[rows] += W @ values[columns]
+            column_sums[columns] += a[rows] @ W
+    return product[:, :-1] * a[:, None], product[:, -1] * a, column_sums * b
+
+
+def _item(cloud: Cloud, index: int) -> Cloud:
+    points, weights, factors = cloud
+    return (
+        points[index],
+        None if weights is None else weights[index],
+        None if factors is None else factors[index],
+    )
+
+
+@cache
+def _upper_half() -> Array:
+    return np.triu(np.ones((_TILE, _TILE))) - np.eye(_TILE) / 2
+
+
+def waves(points: Array, frequencies: Array) -> Array:
+    """Return ``[cos | sin]`` of ``points @ frequencies.T``: (n, d), (m, d) -> (n, 2m)."""
+    phases, m = points @ frequencies.T, len(frequencies)
+    result = np.empty((len(points), 2 * m))
+    np.cos(phases, out=result[:, :m])
+    np.sin(phases, out=result[:, m:])
+    return result
+
+
+def wave_sums(points: Array, frequencies: Array, values: Array) -> Array:
+    """Return ``waves(points, frequencies).T @ values``, (2m, k), without storing the waves."""
+    total = np.zeros((2 * len(frequencies), values.shape[1]))
+    step = 1 + _TILE**2 // (1 + len(frequencies))
+    for i in range(0, len(points), step):
+        total += waves(points[i : i + step], frequencies).T @ values[i : i + step]
+    return total
+
+
+def bumps(points: Array, centres: Array) -> Array:
+    """Return ``exp(-|point - centre|^2 / 2)``: (n, d), (m, d) -> (n, m)."""
+    exponents = points @ centres.T
+    exponents -= np.einsum("ij,ij->i", points, points)[:, None] / 2
+    exponents -= np.einsum("ij,ij->i", centres, centres) / 2
+    return np.exp(np.clip(exponents, _LEAST_EXPONENT, 0, out=exponents), out=exponents)
+
+
+def gram(left: Array, right: Array, weights: Array | None = None) -> Array:
+    """Return ``left.T @ diag(weights) @ right``: (n, a), (n, b), (n,) -> (a, b).
+
+    Weights may be negative. Passing one array as both sides saves up to half the work.
+    """
+    return left.T @ (right if weights is None else right * weights[:, None])
