@@ -91,6 +91,10 @@ class Report:
     def _more_tables(self) -> Sequence[Columns]:
         return ()
 
+    def _tables(self) -> Sequence[Columns]:
+        """The tables to print."""
+        return (self._columns(), *self._more_tables())
+
     def _notes(self) -> Sequence[str]:
         """Sentences to print under the tables."""
         return ()
@@ -98,14 +102,12 @@ class Report:
     def __repr__(self) -> str:
         from textwrap import fill
 
-        tables = (
-            "\n".join(_text_lines(table)) for table in (self._columns(), *self._more_tables())
-        )
+        tables = ("\n".join(_text_lines(table)) for table in self._tables())
         notes = "\n".join(fill(note, 88, break_on_hyphens=False) for note in self._notes())
         return "\n\n".join(filter(None, (self._title(), *tables, notes)))
 
     def _repr_html_(self) -> str:
-        tables = map(_html_table, (self._columns(), *self._more_tables()))
+        tables = map(_html_table, self._tables())
         notes = (_tag("p", note) for note in self._notes())
         # These classes keep MathJax 2 and 3 from reading dollar signs in names as formulas.
         return (

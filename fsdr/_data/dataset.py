@@ -103,7 +103,7 @@ class Dataset:
         return self.block(0, self.table.length)
 
     def sample(self, size: int, seed: int = 0) -> Block:
-        """All rows if there are at most `size`, or else about that many, weighted to stand for all."""
+        """All rows if there are at most `size`, or about that many, weighted to stand for all."""
         if self.in_memory and self.n_rows <= size:
             return self.whole
         share = np.inf if self.n_rows <= size else size / self.n

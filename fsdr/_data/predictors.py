@@ -1,7 +1,8 @@
 """Read arrays and data frames as float64, a few rows at a time and without changing them."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,47 @@ MAX_COLUMNS = 10_000  # a covariance matrix of this order takes 800 MB
 
 
 def is_frame(data: Any) -> bool:
-    return hasattr(data, "columns")
+    return hasattr(type(data), "columns")
+
+
+def is_dask(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__")
+
+
+def refuse_lazy(data: Any, argument: str) -> None:
+    if is_dask(data):
+        raise TypeError(
+            f"{argument} is a Dask collection, and here it must be in memory. Pass "
+            f"{argument}.compute(), or a sample of its rows."
+        )
+    if hasattr(type(data), "collect"):
+        raise TypeError(
+            f"{argument} is a lazy table. Pass {argument}.collect(), or use fit_chunks."
+        )
+
+
+class Columns(NamedTuple):
+    """The columns of X: how many, and their labels if X is a data frame."""
+
+    width: int
+    labels: tuple[Hashable, ...] | None
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """The labels as text, unless they are only positions."""
+        if self.labels is None or self.labels == tuple(range(self.width)):
+            return None
+        return tuple(map(str, self.labels))
+
+    def __str__(self) -> str:
+        return f"the columns {list(self.labels)}" if self.labels else f"{self.width} columns"
 
 
 def as_array(data: Any, argument: str) -> Array:
     """View an array-like as an ndarray, refusing what that would misread."""
+    if type(data) is np.ndarray and data.dtype.kind != "c":
+        return data
+    refuse_lazy(data, argument)
     if hasattr(data, "toarray"):
         raise TypeError(
             f"{argument} is sparse, and dense data is required: pass {argument}.toarray()."
@@ -28,13 +65,15 @@ def as_array(data: Any, argument: str) -> Array:
         raise ValueError(f"{argument} has rows of unequal length.") from error
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {argument} must be real.")
+    if array.dtype.kind in "US" and isinstance(data, list | tuple):
+        return np.array(data, dtype=object)  # or one cell of text would turn numbers into text
     return array
 
 
 def row_slice(data: Any, start: int, stop: int) -> Any:
     if start == 0 and stop >= len(data):
         return data
-    return getattr(data, "iloc", data)[start:stop]
+    return (data.iloc if hasattr(type(data), "iloc") else data)[start:stop]
 
 
 class Predictors:
@@ -44,13 +83,11 @@ class Predictors:
         self.argument = argument
         self.names: tuple[str, ...] | None = None
         self._holds_objects = False
+        refuse_lazy(data, argument)
         if is_frame(data):
-            self._read_schema(data)
+            is_float32 = self._read_schema(data)
         else:
-            # NumPy would turn every number in a list into text if one cell were text.
-            array = as_array(data, argument)
-            is_text = array.dtype.kind in "US" and isinstance(data, list | tuple)
-            data = np.array(data, dtype=object) if is_text else array
+            data = as_array(data, argument)
             if data.ndim != 2:
                 raise ValueError(
                     f"{argument} must be a 2D table of rows and columns; got shape {data.shape}. "
@@ -59,8 +96,9 @@ class Predictors:
                 )
             if data.dtype.kind not in "biufOUS":
                 raise TypeError(f"{argument} has type {data.dtype}, and must hold numbers.")
-            self.is_float32 = data.dtype == np.float32
+            self.columns, is_float32 = Columns(data.shape[1], None), data.dtype.char == "f"
         self.data = data
+        self.output_dtype = np.float32 if is_float32 else np.float64
         self.length, self.width = data.shape
         if self.width == 0:
             raise ValueError(
@@ -72,13 +110,15 @@ class Predictors:
                 f"{argument} has {self.width:,} columns, and the limit is {MAX_COLUMNS:,}."
             )
 
-    def _read_schema(self, frame: Any) -> None:
-        columns = list(getattr(frame, "column_names", frame.columns))
-        if all(isinstance(name, str) for name in columns):
-            self.names = tuple(map(str, columns))
-            if len(set(columns)) < len(columns):
-                repeated = Counter(columns).most_common(1)[0][0]
-                raise ValueError(f"{self.argument} has more than one column named {repeated!r}.")
+    def _read_schema(self, frame: Any) -> bool:
+        """Check the columns' names and types, and say whether all are float32."""
+        labels = frame.column_names if hasattr(type(frame), "column_names") else frame.columns
+        labels = tuple(labels.tolist() if hasattr(labels, "tolist") else labels)
+        self.columns = Columns(len(labels), labels)
+        self.names = self.columns.names
+        if self.names and len(set(self.names)) < len(labels):
+            repeated = Counter(self.names).most_common(1)[0][0]
+            raise ValueError(f"{self.argument} has more than one column named {repeated!r}.")
         dtypes = list(frame.dtypes if hasattr(frame, "dtypes") else frame.schema.types)
         kinds = {dtype: str(dtype).lower() for dtype in set(dtypes)}
         for dtype, kind in kinds.items():
@@ -88,10 +128,11 @@ class Predictors:
                 ("float", "double", "half", "int", "uint", "bool")
             ):
                 raise TypeError(
-                    f"{self.describe(dtypes.index(dtype))} has type {dtype}, and must hold numbers. "
-                    "Encode text, categories and dates as numbers, for example as dummy columns."
+                    f"{self.describe(dtypes.index(dtype))} has type {dtype}, and must hold "
+                    "numbers. Encode text, categories and dates, for example as dummy columns."
                 )
-        self.is_float32 = all(kind.startswith("float32") for kind in kinds.values())
+        # Arrow calls its 32-bit type "float".
+        return all(kind.partition("[")[0] in ("float32", "float") for kind in kinds.values())
 
     def describe(self, column: int) -> str:
         """Name a column for an error message."""

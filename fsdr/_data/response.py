@@ -9,7 +9,7 @@ import numpy as np
 
 from .._checks import check_choice
 from .._typing import Array
-from .predictors import Predictors, as_array, is_frame, row_slice
+from .predictors import Predictors, as_array, is_frame, refuse_lazy, row_slice
 
 MAX_CLASSES = 10_000
 
@@ -48,6 +48,7 @@ class ResponseColumn:
         check_choice("response", response, ("auto", "numeric", "labels"))
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        refuse_lazy(y, "y")
         if is_frame(y) and y.shape[1] == 1:
             y = y.iloc[:, 0] if hasattr(y, "iloc") else y[:, 0] if hasattr(y, "dtypes") else y[0]
         if not is_frame(y) and not hasattr(y, "to_frame"):
@@ -66,6 +67,10 @@ class ResponseColumn:
         self._labels = y
         if not self.is_labels:
             self.numbers = Predictors(as_array(y, "y")[:, None] if is_vector else y, "y")
+
+    @property
+    def kind(self) -> str:
+        return "labels" if self.is_labels else f"{self.numbers.width} column(s) of numbers"
 
     def rows(self, start: int, stop: int) -> Array:
         """Finite float64 columns, or the labels as they were given."""

@@ -6,16 +6,21 @@ import numpy as np
 
 from .._typing import Array
 from .response import Labels, Numeric
-from .table import Rows, Source
+from .table import Rows, Source, join
 
 
-def _uniform(index: Array, seed: int) -> Array:
-    """A number in [0, 1) for each row index, from the SplitMix64 mixing function."""
-    state = index.astype(np.uint64) + np.uint64((seed * 0xD1B54A32D192ED03 + 1) % 2**64)
+def scramble(integers: Array, seed: int) -> Array:
+    """Random-looking 64-bit integers, from the SplitMix64 mixing function."""
+    state = integers.astype(np.uint64) + np.uint64((int(seed) * 0xD1B54A32D192ED03 + 1) % 2**64)
     state *= np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
-    return (state >> np.uint64(11)) * 2.0**-53
+    return state ^ (state >> np.uint64(31))
+
+
+def _uniform(index: Array, seed: int) -> Array:
+    """A number in [0, 1) for each row index."""
+    return (scramble(index, seed) >> np.uint64(11)) * 2.0**-53
 
 
 def _thin(response: Numeric | Labels, share: float, seed: int, rows: Rows) -> list[Rows]:
@@ -31,5 +36,4 @@ def _thin(response: Numeric | Labels, share: float, seed: int, rows: Rows) -> li
 
 def draw(source: Source, response: Numeric | Labels, share: float, seed: int) -> Rows:
     """Keep each row with chance `share` times its weight, and divide its weight by that chance."""
-    parts = source.sum(partial(_thin, response, share, seed))
-    return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+    return join(source.sum(partial(_thin, response, share, seed)))

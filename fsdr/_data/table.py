@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _threads
 from .._typing import Array
-from .predictors import Predictors, as_array
+from .predictors import Columns, Predictors, as_array
 from .response import ResponseColumn
 
 # A block's widest temporary has about this many cells: 1 MB, which stays in the L2 cache.
@@ -40,14 +40,25 @@ class Rows(NamedTuple):
     X: Array
     y: Array  # (n, k) float64, or (n,) labels as they were given
     w: Array
-    index: Array  # a number that is unique to each row of the source: its position, if known
+    index: Array  # type: ignore[assignment]  # each row's position in the source
+
+
+def join(pieces: Iterable[Rows]) -> Rows:
+    """The pieces one after another, in new arrays."""
+    return Rows(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
 class Source(Protocol):
     """Anything that can apply a function to each block of its rows and add up the results."""
 
-    names: tuple[str, ...] | None
-    width: int  # the columns of X
+    @property
+    def columns(self) -> Columns: ...
+
+    @property
+    def names(self) -> tuple[str, ...] | None: ...
+
+    @property
+    def width(self) -> int: ...
 
     def sum(self, function: Callable[[Rows], Any], width: int = 0) -> Any:
         """Add `function` over non-empty blocks, sized for temporaries of `width` columns."""
@@ -61,7 +72,8 @@ class Table:
     ) -> None:
         self.X = Predictors(X)
         self.y = ResponseColumn(y, response)
-        self.names, self.length, self.width = self.X.names, self.X.length, self.X.width
+        self.columns, self.names = self.X.columns, self.X.names
+        self.length, self.width = self.X.length, self.X.width
         self.offset = offset  # the index of the first row, where this is one chunk of many
         if self.y.length != self.length:
             raise ValueError(

@@ -27,7 +27,8 @@ def _ordered_cholesky(correlation: Array) -> tuple[Array, Array]:
             return root, np.arange(p)
     except np.linalg.LinAlgError:
         pass
-    root, kept = np.zeros((p, p)), []
+    root = np.zeros((p, p))
+    kept: list[int] = []
     for j in range(p):
         rank = len(kept)
         left = correlation[j:, j] - root[j:, :rank] @ root[j, :rank]

@@ -1,18 +1,29 @@
 """What every estimator shares: fitting from a source of rows, and projecting."""
 
+import copy
 import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from .. import _threads
-from .._data import Dataset, Predictors, Source, Table, survey
+from .._checks import check_count
+from .._data import Chunks, Dataset, Predictors, Source, source_of, survey
+from .._data.dataset import default_names
+from .._data.predictors import Columns, is_dask, is_frame
 from .._data.response import Labels
-from .._data.table import block_rows
 from .._typing import Array
+from ._projection import as_frame, check_same_columns, project, project_few
+from ._sklearn import SklearnTransformer
+from ._summary import Summary
 
-Self = TypeVar("Self", bound="Estimator")
+# Raise it when a fitted attribute changes its name or meaning.
+PICKLE_FORMAT = 1
+# How many directions a summary prints for a model that was told to keep them all.
+LEADING_DIRECTIONS = 3
 
 
 @dataclass(frozen=True)
@@ -41,7 +52,9 @@ def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
     covariances = _unit_rows(estimate.basis.T) @ whitening.root.T
     redundant = np.ones(len(whitening.mean), dtype=bool)
     redundant[whitening.kept] = False
+    labels = data.source.columns.labels
     fitted = {
+        "_column_labels_": labels,
         "components_": signs * _unit_rows(directions),
         "standardized_components_": signs * standardized,
         "correlations_": signs * covariances / np.where(whitening.scale > 0, whitening.scale, 1),
@@ -56,12 +69,12 @@ def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
     }
     if isinstance(data.response, Labels):
         fitted["classes_"] = np.array(data.response.classes, dtype=object)
-    if data.source.names:
-        fitted["feature_names_in_"] = np.array(data.source.names, dtype=object)
+    if labels and all(isinstance(label, str) for label in labels):
+        fitted["feature_names_in_"] = np.array(data.names, dtype=object)
     return fitted | estimate.attributes
 
 
-class Estimator:
+class Estimator(SklearnTransformer):
     """A method supplies `_check_params` and `_estimate`, and keeps its arguments as attributes."""
 
     _ddof: ClassVar[int] = 0
@@ -74,6 +87,12 @@ class Estimator:
     mean_: Array
     n_components_: int
     n_features_in_: int
+    n_samples_: float
+    redundant_features_: Array
+    response_: str
+    weak_components_: tuple[int, ...]
+    notes_: tuple[str, ...]
+    _column_labels_: tuple[Any, ...] | None
 
     def _check_params(self) -> None:
         """Refuse bad arguments, before any row is read."""
@@ -87,43 +106,157 @@ class Estimator:
         self._check_params()
         return survey(source, self._ddof)
 
-    def _fit_source(self: Self, source: Source) -> Self:
+    def _fit_source(self, source: Source) -> Self:
         with _threads.budget(self.n_jobs):
             data = self._survey(source)
             fitted = _describe(data, self._estimate(data))
         # One assignment, so that an error or Ctrl-C leaves the earlier fit whole.
-        settings = {name: value for name, value in vars(self).items() if not name.endswith("_")}
-        self.__dict__ = settings | fitted
+        self.__dict__ = self._settings() | fitted
         return self
 
-    def fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Find the directions. Weights are frequencies: weight 2 is the row twice."""
-        return self._fit_source(Table(X, y, sample_weight, self.response))
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the directions.
+
+        Parameters
+        ----------
+        X : array, memory map, data frame or Dask collection of shape (n, p)
+        y : array-like of shape (n,) or (n, k)
+            Numbers, or one column of class labels. Rows are paired with X's by position.
+        sample_weight : array-like of shape (n,), optional
+            Frequencies: weight 2 is the row twice.
+        """
+        return self._fit_source(source_of(X, y, sample_weight, self.response))
+
+    def fit_chunks(self, make_chunks: Callable[[], Iterable[Any]]) -> Self:
+        """Find the directions from rows that are read a chunk at a time.
+
+        Parameters
+        ----------
+        make_chunks : callable
+            Returns a fresh iterator of ``(X, y)`` or ``(X, y, weight)``, as arrays or data
+            frames. It is called once for each pass, and must give the same rows every time.
+
+        Examples
+        --------
+        >>> import fsdr
+        >>> def make_chunks():
+        ...     for seed in range(10):
+        ...         yield fsdr.datasets.make_quadrants(1000, random_state=seed)[:2]
+        >>> fsdr.SIR(2).fit_chunks(make_chunks).n_samples_
+        10000.0
+        """
+        return self._fit_source(Chunks(make_chunks, self.response))
 
     def transform(self, X: Any) -> Any:
-        """Project rows on the directions: (X - mean_) @ components_.T."""
-        rows = Predictors(X)
-        if rows.width != self.n_features_in_:
-            raise ValueError(
-                f"X has {rows.width} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
+        """Project rows on the directions: ``(X - mean_) @ components_.T``.
+
+        The result is float32 if X is, and lazy if X is a Dask collection. A data frame must have
+        the columns of the one that was fitted, in the same order.
+        """
+        self._check_fitted()
         if self.n_components_ == 0:
             warnings.warn(
                 "The fit found no direction along which y depends on X, so the result has no "
                 "columns. Set n_components to force some.",
                 stacklevel=2,
             )
-        dtype = np.float32 if rows.is_float32 else np.float64
-        projected, size = np.empty((rows.length, self.n_components_), dtype), block_rows(rows.width)
-        for start in range(0, rows.length, size):
-            block = rows.finite_rows(start, start + size)
-            projected[start : start + size] = (block - self.mean_) @ self.components_.T
-        return projected
+        output = self._output_kind()
+        if output == "default":
+            projected = project_few(X, self.mean_, self.components_)
+            if projected is not None:
+                return projected
+        if not is_dask(X):
+            return self._project(output, X)
+        from .._data.partitions import map_rows
+
+        # A copy, so that a later fit cannot change what has yet to be computed.
+        serial = copy.copy(self).set_params(n_jobs=1)
+        return map_rows(partial(serial._project, "pandas" if is_frame(X) else "default"), X)
+
+    def _project(self, output: str, X: Any) -> Any:
+        rows = Predictors(X)
+        self._check_columns(rows.columns)
+        projected = project(rows, self.mean_, self.components_, self.n_jobs)
+        if output == "default":
+            return projected
+        return as_frame(projected, output, self.get_feature_names_out(), X)
+
+    def _check_columns(self, columns: Columns) -> None:
+        """Refuse a table that the fitted directions would misread."""
+        if self._column_labels_ and columns.labels:
+            check_same_columns(self._column_labels_, columns.labels)
+        if columns.width != self.n_features_in_:
+            raise ValueError(
+                f"X has {columns.width} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
 
     def fit_transform(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
         """Fit, and project the same rows."""
         return self.fit(X, y, sample_weight).transform(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Name the projections after the estimator: ``sir0``, ``sir1`` and so on."""
+        self._check_fitted()
+        if input_features is not None:
+            given = list(input_features)
+            if given != list(getattr(self, "feature_names_in_", given)):
+                raise ValueError("input_features is not equal to feature_names_in_.")
+            if len(given) != self.n_features_in_:
+                raise ValueError(
+                    "input_features should have length equal to the number of features "
+                    f"({self.n_features_in_}); got {len(given)}."
+                )
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{k}" for k in range(self.n_components_)], dtype=object)
+
+    def summary(self, n_components: int | None = None) -> Summary:
+        """Report the standardised loadings, the correlations and what the fit noticed.
+
+        Parameters
+        ----------
+        n_components : int, optional
+            How many directions to print. By default all of them, or the first three if the
+            estimator's own ``n_components`` is None.
+
+        Examples
+        --------
+        >>> import fsdr
+        >>> X, y, _ = fsdr.datasets.make_quadrants()
+        >>> fsdr.SIR(2).fit(X, y).summary().to_frame().columns.tolist()
+        ['loading 1', 'loading 2', 'corr 1', 'corr 2']
+        """
+        self._check_fitted()
+        if n_components is not None:
+            check_count("n_components", n_components, high=self.n_components_)
+        elif self.n_components is None:
+            n_components = min(LEADING_DIRECTIONS, self.n_components_)
+        p = self.n_features_in_
+        names = Columns(p, self._column_labels_).names or default_names(p)
+        return Summary(
+            estimator=repr(self),
+            n_samples=self.n_samples_,
+            feature_names=names,
+            loadings=self.standardized_components_,
+            correlations=self.correlations_,
+            eigenvalues=getattr(self, "eigenvalues_", None),
+            classes=getattr(self, "classes_", None),
+            redundant_features=tuple(names[j] for j in self.redundant_features_),
+            weak_components=self.weak_components_,
+            notes=self.notes_,
+            n_printed=n_components or self.n_components_,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": PICKLE_FORMAT, "attributes": vars(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("format") != PICKLE_FORMAT:
+            raise ValueError(
+                f"This pickle has format {state.get('format')}, and this version of fsdr reads "
+                f"format {PICKLE_FORMAT}. Load it with the version that wrote it, or refit."
+            )
+        vars(self).update(state["attributes"])
 
 
 def check_within_rank(n_components: int, data: Dataset) -> None:

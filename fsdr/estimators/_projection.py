@@ -1,0 +1,72 @@
+"""Project rows on fitted directions, and hand them back in the container that was asked for."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _threads
+from .._data import Predictors
+from .._data.table import BLOCK_CELLS, block_rows
+from .._typing import Array
+
+# Below this many cells, starting threads costs more than they save.
+MIN_THREADED_CELLS = 1 << 21
+
+
+def project_few(X: Any, mean: Array, components: Array) -> Array | None:
+    """The projection of a few clean rows of floats, or None. Serving code makes many such calls."""
+    if type(X) is not np.ndarray or X.shape[1:] != mean.shape or X.size > BLOCK_CELLS:
+        return None
+    if X.dtype.char not in "df" or np.count_nonzero(np.isfinite(X)) < X.size:
+        return None
+    projected = (X - mean).dot(components.T)
+    return projected if X.itemsize == 8 else projected.astype(np.float32)
+
+
+def project(rows: Predictors, mean: Array, components: Array, n_jobs: int | None) -> Array:
+    """(X - mean) @ components.T, computed in float64 a block at a time."""
+    projected = np.empty((rows.length, len(components)), rows.output_dtype)
+    size = block_rows(rows.width)
+
+    def fill(start: int) -> None:
+        block = rows.finite_rows(start, start + size)
+        projected[start : start + size] = (block - mean) @ components.T
+
+    if rows.length <= size:
+        fill(0)
+        return projected
+    with _threads.budget(n_jobs if rows.length * rows.width >= MIN_THREADED_CELLS else 1):
+        list(_threads.map_in_order(fill, range(0, rows.length, size)))
+    return projected
+
+
+def as_frame(projected: Array, kind: str, names: Array, original: Any) -> Any:
+    """A pandas or Polars frame. The former keeps the index of a pandas original."""
+    if kind == "polars":
+        import polars as pl
+
+        return pl.DataFrame(projected, schema=list(names), orient="row")
+    import pandas as pd
+
+    index = original.index if isinstance(original, pd.DataFrame) else None
+    return pd.DataFrame(projected, index=index, columns=names, copy=False)
+
+
+def check_same_columns(fitted: Sequence[Hashable], given: Sequence[Hashable]) -> None:
+    """Refuse renamed or reordered columns, in the words that scikit-learn's users look for."""
+    if fitted == given:
+        return
+    message = "The feature names should match those that were passed during fit.\n"
+    differences = {
+        "unseen at fit time": set(given) - set(fitted),
+        "seen at fit time, yet now missing": set(fitted) - set(given),
+    }
+    for description, labels in differences.items():
+        if labels:
+            names = sorted(map(str, labels))
+            message += f"Feature names {description}:\n"
+            message += "".join(f"- {name}\n" for name in names[:5] + ["..."] * (len(names) > 5))
+    if not any(differences.values()):
+        message += "Feature names must be in the same order as they were in fit.\n"
+    raise ValueError(message)
