@@ -125,7 +125,7 @@ def _cpu_quota(root: Path = Path("/")) -> int | None:
 @cache
 def _blas_controls() -> tuple[Callable[[], int | None], Callable[[int | None], object]]:
     """Find the getter and setter of the thread count in the OpenBLAS or MKL that NumPy links."""
-    library = ctypes.CDLL(np.linalg._umath_linalg.__file__)  # type: ignore[attr-defined]
+    library = ctypes.CDLL(np.linalg._umath_linalg.__file__)
     names = [("MKL_Get_Max_Threads", "MKL_Set_Num_Threads")] + [
         (f"{prefix}openblas_get_num_threads{suffix}", f"{prefix}openblas_set_num_threads{suffix}")
         for prefix in ("scipy_", "")

@@ -1,0 +1,283 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+"""The numerical primitives in native code. ``_reference.py`` says what each one computes.
+
+This file checks shapes, owns memory and deals out work; the arithmetic is in ``_simd/``, compiled
+once for each instruction set. No primitive holds the GIL while it computes.
+
+The pair sum is cut into strips of 128 left rows. A thread packs its strip sideways, one row to a
+vector lane, and walks the right rows in tiles of 64: a small matrix product gives the exponents, a
+vector exp2 the weights, and a second product adds the weighted values, all in the L1 cache.
+Weights ride in the exponent as logarithms, so they cost nothing. A strip owns its rows of the
+result and one row of partial column sums, which are added in strip order. So threads take strips
+as they fall free, and the bits do not depend on how many threads there are.
+"""
+
+from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
+from cython.parallel cimport prange, threadid
+from libc.math cimport log2
+from libc.stddef cimport ptrdiff_t
+from libc.stdint cimport uintptr_t
+from libc.string cimport strcmp
+
+import numpy as np
+
+
+cdef extern from "_simd/platform.h" nogil:
+    const ptrdiff_t STRIP
+    const double LOG2_E
+
+    ctypedef struct matrix:
+        double *data
+        ptrdiff_t rows, columns, stride
+
+    ctypedef struct cloud:
+        matrix points, factors
+        double *offsets
+
+    ctypedef struct pair_job:
+        cloud left, right
+        int triangle
+        matrix values, product
+        double *row_sums
+
+    ctypedef struct kernel_set:
+        const char *name
+        void pair_strip(const pair_job *, ptrdiff_t, double *, double *) nogil
+        void waves(matrix, matrix, matrix, double *) nogil
+        void wave_sums(matrix, matrix, matrix, matrix, double *) nogil
+        void bumps(matrix, matrix, matrix, double *) nogil
+        void gram(matrix, matrix, const double *, matrix, double *) nogil
+
+    ptrdiff_t pair_scratch(ptrdiff_t)
+    ptrdiff_t wave_scratch(ptrdiff_t, ptrdiff_t)
+    ptrdiff_t bump_scratch(ptrdiff_t, ptrdiff_t)
+    ptrdiff_t gram_scratch(ptrdiff_t, ptrdiff_t)
+    const kernel_set *supported_set(int)
+    int thread_limit()
+    void survive_forks()
+
+
+# Waking a thread costs about as much as this many multiply-adds.
+cdef double WORK_PER_THREAD = 1e6
+
+cdef const kernel_set *active = supported_set(0)
+survive_forks()
+
+
+def instruction_sets():
+    """Name the instruction sets that this processor runs, best first."""
+    names = []
+    while supported_set(len(names)):
+        names.append(supported_set(len(names)).name.decode())
+    return names
+
+
+def instruction_set():
+    return active.name.decode()
+
+
+def select_instruction_set(name):
+    """Switch the whole process to one of ``instruction_sets()``, for tests and benchmarks."""
+    global active
+    active = supported_set(instruction_sets().index(name))
+
+
+def openmp_threads():
+    return thread_limit() or None
+
+
+cdef class Stack:
+    """An array seen as a stack of matrices with contiguous rows; copied only if it is not one."""
+
+    cdef Py_buffer view
+    cdef matrix first
+    cdef ptrdiff_t count, step
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+    cdef bint is_usable(self) noexcept:
+        cdef int last = self.view.ndim - 1
+        cdef uintptr_t misaligned = <uintptr_t>self.view.buf
+        for axis in range(self.view.ndim):
+            misaligned |= <uintptr_t>self.view.strides[axis]
+        return (
+            strcmp(self.view.format, "d") == 0
+            and misaligned % sizeof(double) == 0
+            and (last < 0 or self.view.shape[last] <= 1 or self.view.strides[last] == 8)
+        )
+
+    cdef matrix at(self, ptrdiff_t index) noexcept nogil:
+        cdef matrix item = self.first
+        if item.data:
+            item.data += index * self.step
+        return item
+
+
+cdef Stack as_stack(array, int ndim, bint batched=False):
+    """View matrices (ndim 2) or vectors (ndim 1, as single rows), after the batch axis if any."""
+    cdef Stack stack = Stack.__new__(Stack)
+    PyObject_GetBuffer(array, &stack.view, PyBUF_RECORDS_RO)
+    if not stack.is_usable():
+        PyBuffer_Release(&stack.view)
+        PyObject_GetBuffer(np.array(array, np.float64, order="C"), &stack.view, PyBUF_RECORDS_RO)
+    if stack.view.ndim != ndim + batched:
+        raise ValueError(f"Expected an array of {ndim + batched} axes; got {stack.view.ndim}.")
+    cdef Py_ssize_t *shape = stack.view.shape + batched
+    cdef Py_ssize_t *strides = stack.view.strides + batched
+    stack.first.data = <double *>stack.view.buf
+    stack.first.rows = shape[0] if ndim == 2 else 1
+    stack.first.columns = shape[ndim - 1]
+    stack.first.stride = strides[0] // 8
+    stack.count = stack.view.shape[0] if batched else 1
+    stack.step = stack.view.strides[0] // 8
+    return stack
+
+
+cdef Stack ABSENT = Stack.__new__(Stack)
+
+
+cdef int require(bint shapes_agree) except -1:
+    if not shapes_agree:
+        raise ValueError("The shapes of the arguments do not agree.")
+    return 0
+
+
+cdef class Scratch:
+    """Uninitialised doubles, aligned for any vector."""
+
+    cdef Stack memory
+    cdef double *data
+
+    def __cinit__(self, ptrdiff_t count):
+        self.memory = as_stack(np.empty(count + 7), 1)
+        self.data = <double *>((<uintptr_t>self.memory.first.data + 63) // 64 * 64)
+
+
+cdef class Cloud:
+    """One side of a pair sum."""
+
+    cdef Stack points, weights, factors
+    cdef Scratch offsets
+    cdef ptrdiff_t rows
+
+    def __cinit__(self, points, weights, factors, bint batched):
+        self.points = as_stack(points, 2, batched)
+        self.rows = self.points.first.rows
+        self.weights = self.factors = ABSENT
+        if weights is not None:
+            self.weights = as_stack(weights, 1, batched)
+            require(self.weights.count == self.points.count)
+            require(self.weights.first.columns == self.rows)
+        if factors is not None:
+            self.factors = as_stack(factors, 2, batched)
+            require(self.factors.count == self.points.count)
+            require(self.factors.first.rows == self.rows and self.factors.first.columns > 0)
+        self.offsets = Scratch(self.rows)
+
+    cdef cloud prepare(self, ptrdiff_t index) noexcept nogil:
+        cdef cloud side
+        side.points = self.points.at(index)
+        side.factors = self.factors.at(index)
+        side.offsets = self.offsets.data
+        cdef double *weights = self.weights.at(index).data
+        cdef double *point
+        cdef double square
+        cdef ptrdiff_t i, k
+        for i in range(self.rows):
+            point = side.points.data + i * side.points.stride
+            square = 0
+            for k in range(side.points.columns):
+                square += point[k] * point[k]
+            side.offsets[i] = square * (-LOG2_E / 2)
+            if weights and weights[i] != 1:
+                side.offsets[i] += log2(weights[i])
+        return side
+
+
+def pair_product(left, right, values, int threads=1):
+    cdef bint batched = values.ndim == 3
+    cdef Cloud rows = Cloud(*left, batched)
+    cdef Cloud columns = rows if right is None else Cloud(*right, batched)
+    cdef Stack inputs = as_stack(values, 2, batched)
+    cdef ptrdiff_t n = rows.rows, m = columns.rows, k = inputs.first.columns
+    cdef ptrdiff_t d = rows.points.first.columns, c = rows.factors.first.columns
+    require(rows.points.count == columns.points.count == inputs.count and inputs.first.rows == m)
+    require(columns.points.first.columns == d and columns.factors.first.columns == c)
+
+    batch = values.shape[:batched]
+    results = np.empty(batch + (n, k)), np.empty(batch + (n,)), np.zeros(batch + (m,))
+    cdef Stack product = as_stack(results[0], 2, batched)
+    cdef Stack row_sums = as_stack(results[1], 1, batched)
+    cdef Stack column_sums = as_stack(results[2], 1, batched)
+
+    cdef pair_job job
+    job.triangle = right is None
+    cdef ptrdiff_t strips = (n + STRIP - 1) // STRIP, size = pair_scratch(d + c + k)
+    cdef double work = <double>n * m * (d + c + k + 10) / (1 + job.triangle)
+    threads = <int>max(1, min(threads, strips, work / WORK_PER_THREAD))
+    cdef Scratch scratch = Scratch(threads * size), shares = Scratch(strips * m)
+    cdef const kernel_set *chosen = active
+    cdef double *total
+    cdef ptrdiff_t index, strip, j
+    with nogil:
+        for index in range(inputs.count):
+            job.left = rows.prepare(index)
+            job.right = job.left if job.triangle else columns.prepare(index)
+            job.values = inputs.at(index)
+            job.product = product.at(index)
+            job.row_sums = row_sums.at(index).data
+            for strip in prange(strips, num_threads=threads, schedule="dynamic"):
+                chosen.pair_strip(
+                    &job, strip * STRIP, shares.data + strip * m, scratch.data + threadid() * size
+                )
+            total = column_sums.at(index).data
+            for strip in range(strips):
+                for j in range(strip * STRIP * job.triangle, m):
+                    total[j] += shares.data[strip * m + j]
+    return results
+
+
+def waves(points, frequencies):
+    cdef Stack x = as_stack(points, 2), f = as_stack(frequencies, 2)
+    require(x.first.columns == f.first.columns)
+    result = np.empty((x.first.rows, 2 * f.first.rows))
+    cdef Stack out = as_stack(result, 2)
+    cdef Scratch scratch = Scratch(wave_scratch(x.first.columns, 0))
+    with nogil:
+        active.waves(x.first, f.first, out.first, scratch.data)
+    return result
+
+
+def wave_sums(points, frequencies, values):
+    cdef Stack x = as_stack(points, 2), f = as_stack(frequencies, 2), v = as_stack(values, 2)
+    require(x.first.columns == f.first.columns and x.first.rows == v.first.rows)
+    result = np.empty((2 * f.first.rows, v.first.columns))
+    cdef Stack out = as_stack(result, 2)
+    cdef Scratch scratch = Scratch(wave_scratch(x.first.columns, v.first.columns))
+    with nogil:
+        active.wave_sums(x.first, f.first, v.first, out.first, scratch.data)
+    return result
+
+
+def bumps(points, centres):
+    cdef Stack x = as_stack(points, 2), c = as_stack(centres, 2)
+    require(x.first.columns == c.first.columns)
+    result = np.empty((x.first.rows, c.first.rows))
+    cdef Stack out = as_stack(result, 2)
+    cdef Scratch scratch = Scratch(bump_scratch(c.first.rows, c.first.columns))
+    with nogil:
+        active.bumps(x.first, c.first, out.first, scratch.data)
+    return result
+
+
+def gram(left, right, weights=None):
+    cdef Stack a = as_stack(left, 2), b = a if right is left else as_stack(right, 2)
+    cdef Stack w = ABSENT if weights is None else as_stack(weights, 1)
+    require(a.first.rows == b.first.rows and (weights is None or w.first.columns == a.first.rows))
+    result = np.empty((a.first.columns, b.first.columns))
+    cdef Stack out = as_stack(result, 2)
+    cdef Scratch scratch = Scratch(gram_scratch(a.first.columns, b.first.columns))
+    with nogil:
+        active.gram(a.first, b.first, w.first.data, out.first, scratch.data)
+    return result

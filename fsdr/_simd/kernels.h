@@ -1,0 +1,66 @@
+/* The interface between _kernels.pyx and the vector code. Nothing here allocates or threads. */
+#ifndef FSDR_KERNELS_H
+#define FSDR_KERNELS_H
+
+#include <stddef.h>
+
+#define MAX_PANEL 32 /* the widest panel of any instruction set: scratch is sized for it */
+#define TILE 64      /* rows that meet a panel at once: their 16 KB of results stay in L1 */
+#define STRIP 128    /* left rows in one task of the pair sum, which share each tile's fetch */
+#define LOG2_E 1.4426950408889634
+
+/* Rows of adjacent doubles. An absent matrix has no data and no columns. */
+typedef struct {
+    double *data;
+    ptrdiff_t rows, columns, stride;
+} matrix;
+
+/* One side of a pair sum. A point's offset is log2(weight * exp(-|point|^2 / 2)). */
+typedef struct {
+    matrix points, factors;
+    double *offsets;
+} cloud;
+
+typedef struct {
+    cloud left, right;
+    int triangle;
+    matrix values, product;
+    double *row_sums;
+} pair_job;
+
+/* _reference.py says what each computes. Scratch is aligned to 64 bytes and sized below. */
+typedef struct {
+    const char *name;
+    /* The STRIP left rows from `first`: writes their results, and their share of column sums. */
+    void (*pair_strip)(const pair_job *job, ptrdiff_t first, double *column_sums, double *scratch);
+    void (*waves)(matrix points, matrix frequencies, matrix result, double *scratch);
+    void (*wave_sums)(matrix points, matrix frequencies, matrix values, matrix result,
+                      double *scratch);
+    void (*bumps)(matrix points, matrix centres, matrix result, double *scratch);
+    void (*gram)(matrix left, matrix right, const double *weights, matrix result, double *scratch);
+} kernel_set;
+
+static inline ptrdiff_t round_up(ptrdiff_t n, ptrdiff_t step) {
+    return (n + step - 1) / step * step;
+}
+
+/* Doubles of scratch. `columns` counts those of the points, factors and values together. */
+static inline ptrdiff_t pair_scratch(ptrdiff_t columns) {
+    return (columns + 2) * STRIP + 3 * TILE * MAX_PANEL;
+}
+
+static inline ptrdiff_t wave_scratch(ptrdiff_t point_columns, ptrdiff_t value_columns) {
+    return (point_columns + 2 * value_columns + 2 * TILE) * MAX_PANEL;
+}
+
+static inline ptrdiff_t bump_scratch(ptrdiff_t centres, ptrdiff_t columns) {
+    return round_up(centres, MAX_PANEL) * columns;
+}
+
+static inline ptrdiff_t gram_scratch(ptrdiff_t left_columns, ptrdiff_t right_columns) {
+    return round_up(right_columns, MAX_PANEL) * left_columns + TILE * MAX_PANEL;
+}
+
+extern const kernel_set fsdr_baseline, fsdr_avx2, fsdr_avx512;
+
+#endif

@@ -1,0 +1,29 @@
+/* What differs between machines and builds: the instruction sets, and OpenMP. */
+#include "kernels.h"
+
+/* The kernel sets that this processor runs, best first; NULL past the last. */
+static const kernel_set *supported_set(int rank) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512f") && rank-- == 0) return &fsdr_avx512;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && rank-- == 0)
+        return &fsdr_avx2;
+#endif
+    return rank == 0 ? &fsdr_baseline : NULL;
+}
+
+#ifdef _OPENMP
+#include <omp.h>
+#define thread_limit() omp_get_max_threads()
+#else
+#define thread_limit() 0
+#endif
+
+/* A forked child waits for ever on libgomp's threads, which it did not inherit. So the parent
+   ends them just before it forks, and starts them again when needed. LLVM's runtime copes alone. */
+#if defined(_OPENMP) && !defined(__clang__) && !defined(_WIN32)
+#include <pthread.h>
+static void end_threads(void) { omp_pause_resource_all(omp_pause_soft); }
+#define survive_forks() pthread_atfork(end_threads, NULL, NULL)
+#else
+#define survive_forks()
+#endif

@@ -1,0 +1,151 @@
+"""Every build of every primitive, against its formula written out in full."""
+
+import numpy as np
+import pytest
+from instruction_sets import every_instruction_set  # noqa: F401
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fsdr._backend import kernels
+
+pytestmark = pytest.mark.usefixtures("every_instruction_set")
+
+
+def assert_close(actual, expected):
+    assert actual.shape == expected.shape
+    assert_allclose(actual, expected, rtol=0, atol=1e-13 * np.abs(expected).max(initial=0) + 1e-140)
+
+
+def gaussians(u, v):
+    return np.exp(-((u[..., :, None, :] - v[..., None, :, :]) ** 2).sum(-1) / 2)
+
+
+def cloud(rng, shape, d, c):
+    weights = rng.integers(0, 4, shape) * rng.random(shape)
+    factors = rng.standard_normal((*shape, c)) if c else None
+    return rng.standard_normal((*shape, d)) / np.sqrt(d), weights, factors
+
+
+def dense_weights(left, right):
+    (u, a, f), (v, b, g) = left, right or left
+    W = gaussians(u, v) * a[..., :, None] * b[..., None, :]
+    if f is not None:
+        W *= f @ g.swapaxes(-1, -2)
+    return W if right else (np.triu(W) + np.triu(W, 1)) / 2
+
+
+@pytest.mark.parametrize("triangle", [True, False])
+@pytest.mark.parametrize(
+    ("batch", "n", "m", "d", "c", "k"),
+    [
+        ((), 1, 1, 1, 0, 1),
+        ((), 31, 65, 2, 1, 7),
+        ((), 128, 64, 11, 0, 10),
+        ((), 129, 300, 3, 3, 13),
+        ((), 333, 257, 17, 0, 2),
+        ((), 70, 5, 4, 0, 0),
+        ((3,), 150, 33, 5, 2, 5),
+    ],
+)
+def test_pair_product_matches_the_dense_matrix(batch, n, m, d, c, k, triangle):
+    rng = np.random.default_rng(n)
+    left = cloud(rng, (*batch, n), d, c)
+    right = None if triangle else cloud(rng, (*batch, m), d, c)
+    W = dense_weights(left, right)
+    values = rng.standard_normal((*batch, W.shape[-1], k))
+    results = kernels().pair_product(left, right, values)
+    for actual, expected in zip(results, (W @ values, W.sum(-1), W.sum(-2)), strict=True):
+        assert_close(actual, expected)
+
+
+def test_pair_product_gives_the_same_bits_on_any_number_of_threads():
+    rng = np.random.default_rng(0)
+    left, values = cloud(rng, (700,), 9, 0), rng.standard_normal((700, 8))
+    alone = kernels().pair_product(left, None, values, 1)
+    for threads in (2, 3, 7):
+        together = kernels().pair_product(left, None, values, threads)
+        for actual, expected in zip(together, alone, strict=True):
+            assert_array_equal(actual, expected)
+
+
+def test_distant_points_weigh_nothing():
+    points = np.array([[0.0], [40.0], [-1e5]])
+    product, *_ = kernels().pair_product((points, None, None), (points, None, None), np.eye(3))
+    assert_allclose(product, np.eye(3), atol=1e-5)
+    assert product[0, 1:].max() < 1e-140
+
+
+@pytest.mark.parametrize(("n", "m", "d"), [(0, 3, 2), (1, 1, 1), (67, 13, 3), (130, 75, 9)])
+def test_waves_and_bumps_match_their_formulas(n, m, d):
+    rng = np.random.default_rng(n)
+    points, others, values = (rng.standard_normal(shape) for shape in [(n, d), (m, d), (n, 7)])
+    phases = points @ others.T
+    waves = np.hstack([np.cos(phases), np.sin(phases)])
+    assert_close(kernels().waves(points, others), waves)
+    assert_close(kernels().wave_sums(points, others, values), waves.T @ values)
+    assert_close(kernels().bumps(points, others), gaussians(points, others))
+
+
+def test_elementary_functions_hold_over_their_range():
+    x = np.linspace(-26, 26, 20_001)[:, None]
+    assert_allclose(kernels().bumps(x, np.zeros((1, 1))), np.exp(-x * x / 2), rtol=2e-13)
+    expected = np.hstack([np.cos(40 * x), np.sin(40 * x)])
+    assert_allclose(kernels().waves(x, np.full((1, 1), 40.0)), expected, rtol=0, atol=5e-13)
+
+
+@pytest.mark.parametrize("n", [0, 1, 131])
+@pytest.mark.parametrize(("a", "b"), [(1, 1), (10, 3), (7, 33), (32, 17), (45, 64), (75, 8)])
+def test_gram_matches_the_matrix_product(n, a, b):
+    rng = np.random.default_rng(a)
+    left, right, w = (rng.standard_normal(shape) for shape in [(n, a), (n, b), n])
+    assert_close(kernels().gram(left, right), left.T @ right)
+    assert_close(kernels().gram(left, right, w), left.T * w @ right)
+    assert_close(kernels().gram(left, left, w), left.T * w @ left)
+
+
+def unaligned(array):
+    view = np.zeros(array.nbytes + 1, np.uint8)[1:].view(np.float64).reshape(array.shape)
+    view[...] = array
+    return view
+
+
+LAYOUTS = {
+    "fortran": np.asfortranarray,
+    "reversed": lambda x: x[::-1].copy()[::-1],
+    "strided": lambda x: np.repeat(x, 2, axis=-1)[..., ::2],
+    "padded": lambda x: np.concatenate([x, x], axis=-1)[..., : x.shape[-1]],
+    "read-only": lambda x: np.broadcast_to(x, x.shape),
+    "swapped": lambda x: x.astype(x.dtype.newbyteorder()),
+    "unaligned": unaligned,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_any_layout_gives_the_same_result(layout):
+    def results(x, w):
+        return [
+            kernels().gram(x, x[:, :2], w),
+            kernels().bumps(x, x),
+            kernels().wave_sums(x, x, x),
+            *kernels().pair_product((x, w, x), None, x),
+        ]
+
+    x, w, _ = cloud(np.random.default_rng(0), (37,), 5, 0)
+    for actual, expected in zip(results(layout(x), layout(w)), results(x, w), strict=True):
+        assert_close(actual, expected)
+
+
+def test_mismatched_shapes_are_refused():
+    x, narrow, short = np.ones((5, 3)), np.ones((5, 2)), np.ones((4, 3))
+    for name, arguments in [
+        ("gram", (x, short)),
+        ("gram", (x, x, np.ones(4))),
+        ("bumps", (x, narrow)),
+        ("waves", (x, narrow)),
+        ("wave_sums", (x, x, short)),
+        ("pair_product", ((x, None, None), None, short)),
+        ("pair_product", ((x, np.ones(4), None), None, x)),
+        ("pair_product", ((x, None, x), (x, None, narrow), x)),
+        ("pair_product", ((x, None, None), (narrow, None, None), x)),
+    ]:
+        with pytest.raises(ValueError):
+            getattr(kernels(), name)(*arguments)
