@@ -1,6 +1,7 @@
 from ._reference import bumps as bumps
 from ._reference import gram as gram
 from ._reference import instruction_set as instruction_set
+from ._reference import inverse_root as inverse_root
 from ._reference import openmp_threads as openmp_threads
 from ._reference import pair_product as pair_product
 from ._reference import wave_sums as wave_sums

@@ -45,13 +45,15 @@ cdef extern from "_simd/platform.h" nogil:
         void pair_strip(const pair_job *, ptrdiff_t, double *, double *) nogil
         void waves(matrix, matrix, matrix, double *) nogil
         void wave_sums(matrix, matrix, matrix, matrix, double *) nogil
-        void bumps(matrix, matrix, matrix, double *) nogil
+        void bumps(matrix, matrix, const double *, matrix, double *) nogil
         void gram(matrix, matrix, const double *, matrix, double *) nogil
+        bint inverse_root(matrix, matrix, double *) nogil
 
     ptrdiff_t pair_scratch(ptrdiff_t)
     ptrdiff_t wave_scratch(ptrdiff_t, ptrdiff_t)
     ptrdiff_t bump_scratch(ptrdiff_t, ptrdiff_t)
     ptrdiff_t gram_scratch(ptrdiff_t, ptrdiff_t)
+    ptrdiff_t root_scratch(ptrdiff_t)
     const kernel_set *supported_set(int)
     int thread_limit()
     void survive_forks()
@@ -260,14 +262,16 @@ def wave_sums(points, frequencies, values):
     return result
 
 
-def bumps(points, centres):
+def bumps(points, centres, precisions=None):
     cdef Stack x = as_stack(points, 2), c = as_stack(centres, 2)
+    cdef Stack p = ABSENT if precisions is None else as_stack(precisions, 1)
     require(x.first.columns == c.first.columns)
+    require(precisions is None or p.first.columns == c.first.rows)
     result = np.empty((x.first.rows, c.first.rows))
     cdef Stack out = as_stack(result, 2)
     cdef Scratch scratch = Scratch(bump_scratch(c.first.rows, c.first.columns))
     with nogil:
-        active.bumps(x.first, c.first, out.first, scratch.data)
+        active.bumps(x.first, c.first, p.first.data, out.first, scratch.data)
     return result
 
 
@@ -280,4 +284,18 @@ def gram(left, right, weights=None):
     cdef Scratch scratch = Scratch(gram_scratch(a.first.columns, b.first.columns))
     with nogil:
         active.gram(a.first, b.first, w.first.data, out.first, scratch.data)
+    return result
+
+
+def inverse_root(symmetric):
+    cdef Stack a = as_stack(symmetric, 2)
+    require(a.first.rows == a.first.columns)
+    result = np.empty((a.first.rows, a.first.rows))
+    cdef Stack out = as_stack(result, 2)
+    cdef Scratch scratch = Scratch(root_scratch(a.first.rows))
+    cdef bint is_definite
+    with nogil:
+        is_definite = active.inverse_root(a.first, out.first, scratch.data)
+    if not is_definite:
+        raise np.linalg.LinAlgError("Matrix is not positive definite")
     return result

@@ -9,9 +9,9 @@ from __future__ import annotations
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+from ._typing import Array
+
 # Points (..., n, d), weights (..., n) or None, and factors (..., n, c) or None.
 Cloud = tuple[Array, Array | None, Array | None]
 
@@ -110,11 +110,13 @@ def wave_sums(points: Array, frequencies: Array, values: Array) -> Array:
     return total
 
 
-def bumps(points: Array, centres: Array) -> Array:
-    """Return ``exp(-|point - centre|^2 / 2)``: (n, d), (m, d) -> (n, m)."""
+def bumps(points: Array, centres: Array, precisions: Array | None = None) -> Array:
+    """Return ``exp(-precision |point - centre|^2 / 2)``: (n, d), (m, d), (m,) -> (n, m)."""
     exponents = points @ centres.T
     exponents -= np.einsum("ij,ij->i", points, points)[:, None] / 2
     exponents -= np.einsum("ij,ij->i", centres, centres) / 2
+    if precisions is not None:
+        exponents *= precisions
     return np.exp(np.clip(exponents, _LEAST_EXPONENT, 0, out=exponents), out=exponents)
 
 
@@ -124,3 +126,15 @@ def gram(left: Array, right: Array, weights: Array | None = None) -> Array:
     Weights may be negative. Passing one array as both sides saves up to half the work.
     """
     return left.T @ (right if weights is None else right * weights[:, None])
+
+
+def inverse_root(symmetric: Array) -> Array:
+    """Return the lower triangular R with ``R.T @ R`` the inverse of a positive definite matrix.
+
+    Any other matrix raises ``numpy.linalg.LinAlgError``.
+    """
+    root = np.linalg.cholesky(symmetric)
+    if not np.isfinite(root.trace()):
+        raise np.linalg.LinAlgError("Matrix is not positive definite")
+    # LU leaves an upper triangle alone, so the inverse of the transpose is exactly triangular.
+    return np.linalg.inv(root.T).T.copy()

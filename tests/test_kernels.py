@@ -85,6 +85,28 @@ def test_waves_and_bumps_match_their_formulas(n, m, d):
     assert_close(kernels().bumps(points, others), gaussians(points, others))
 
 
+def test_each_bump_has_its_own_precision():
+    rng = np.random.default_rng(0)
+    points, centres, precisions = rng.random((9, 2)), rng.random((43, 2)), np.arange(43.0)
+    bumps = kernels().bumps(points, centres, precisions)
+    assert_close(bumps, gaussians(points, centres) ** precisions)
+    assert_array_equal(bumps[:, 0], 1)
+
+
+@pytest.mark.parametrize("m", [1, 7, 32, 33, 101])
+def test_inverse_root_inverts_the_cholesky_factor(m):
+    rows = np.random.default_rng(m).standard_normal((3 * m, m))
+    root = kernels().inverse_root(rows.T @ rows)
+    assert_close(root @ np.linalg.cholesky(rows.T @ rows), np.eye(m))
+    assert not np.triu(root, 1).any()
+
+
+@pytest.mark.parametrize("last", [0.0, -1.0, np.nan, np.inf])
+def test_inverse_root_refuses_a_matrix_that_is_not_positive_definite(last):
+    with pytest.raises(np.linalg.LinAlgError):
+        kernels().inverse_root(np.diag([1.0] * 40 + [last]))
+
+
 def test_elementary_functions_hold_over_their_range():
     x = np.linspace(-26, 26, 20_001)[:, None]
     assert_allclose(kernels().bumps(x, np.zeros((1, 1))), np.exp(-x * x / 2), rtol=2e-13)
@@ -140,6 +162,8 @@ def test_mismatched_shapes_are_refused():
         ("gram", (x, short)),
         ("gram", (x, x, np.ones(4))),
         ("bumps", (x, narrow)),
+        ("bumps", (x, x, np.ones(4))),
+        ("inverse_root", (x,)),
         ("waves", (x, narrow)),
         ("wave_sums", (x, x, short)),
         ("pair_product", ((x, None, None), None, short)),

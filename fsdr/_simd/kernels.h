@@ -36,8 +36,11 @@ typedef struct {
     void (*waves)(matrix points, matrix frequencies, matrix result, double *scratch);
     void (*wave_sums)(matrix points, matrix frequencies, matrix values, matrix result,
                       double *scratch);
-    void (*bumps)(matrix points, matrix centres, matrix result, double *scratch);
+    void (*bumps)(matrix points, matrix centres, const double *precisions, matrix result,
+                  double *scratch);
     void (*gram)(matrix left, matrix right, const double *weights, matrix result, double *scratch);
+    /* Returns whether A is positive definite. */
+    int (*inverse_root)(matrix A, matrix result, double *scratch);
 } kernel_set;
 
 static inline ptrdiff_t round_up(ptrdiff_t n, ptrdiff_t step) {
@@ -59,6 +62,10 @@ static inline ptrdiff_t bump_scratch(ptrdiff_t centres, ptrdiff_t columns) {
 
 static inline ptrdiff_t gram_scratch(ptrdiff_t left_columns, ptrdiff_t right_columns) {
     return round_up(right_columns, MAX_PANEL) * left_columns + TILE * MAX_PANEL;
+}
+
+static inline ptrdiff_t root_scratch(ptrdiff_t rows) {
+    return (2 * round_up(rows, MAX_PANEL) + 8) * rows;
 }
 
 extern const kernel_set fsdr_baseline, fsdr_avx2, fsdr_avx512;

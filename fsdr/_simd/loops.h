@@ -95,11 +95,6 @@ INLINE void wave_tile(const line *frequencies, matrix points, ptrdiff_t first, p
         EACH_VECTOR(v) cos_sin_pi(cosines[i].part[v], &cosines[i].part[v], &sines[i].part[v]);
 }
 
-INLINE void store_line(double *to, const line *from, ptrdiff_t count) {
-    EACH_VECTOR(v)
-        if (count > v * LANES) store_first(to + v * LANES, from->part[v], count - v * LANES);
-}
-
 static TARGET void waves(matrix points, matrix frequencies, matrix result, double *scratch) {
     const ptrdiff_t m = frequencies.rows;
     line *panel = take(&scratch, points.columns);
@@ -138,7 +133,8 @@ static TARGET void wave_sums(matrix points, matrix frequencies, matrix values, m
 }
 
 /* Four points at a time, whose exponentials overlap. Differences lose no digits far from zero. */
-static TARGET void bumps(matrix points, matrix centres, matrix result, double *scratch) {
+static TARGET void bumps(matrix points, matrix centres, const double *precisions, matrix result,
+                         double *scratch) {
     const ptrdiff_t d = points.columns, m = centres.rows;
     line *panels = (line *)scratch;
     for (ptrdiff_t c = 0; c < m; c += PANEL) pack(centres, c, 1, panels + c / PANEL * d);
@@ -151,6 +147,8 @@ static TARGET void bumps(matrix points, matrix centres, matrix result, double *s
         }
         for (size_t c = 0; c < (size_t)m; c += LANES) {
             const line *panel = panels + c / PANEL * d;
+            const vec precision = precisions ? load_first(precisions + c, m - c) : splat(1);
+            const vec rate = precision * (-LOG2_E / 2);
             vec squares[4] = {{0}};
             for (ptrdiff_t k = 0; k < d; k++)
                 UNROLLED for (int i = 0; i < 4; i++) {
@@ -158,7 +156,7 @@ static TARGET void bumps(matrix points, matrix centres, matrix result, double *s
                     squares[i] += gap * gap;
                 }
             UNROLLED for (int i = 0; i < 4; i++)
-                store_first(out[i] + c, exp2_vec(squares[i] * (-LOG2_E / 2)), m - c);
+                store_first(out[i] + c, exp2_vec(squares[i] * rate), m - c);
         }
     }
 }
@@ -173,13 +171,8 @@ static TARGET void gram(matrix left, matrix right, const double *weights, matrix
     for (ptrdiff_t first = 0; first < left.rows; first += TILE) {
         const ptrdiff_t count = least(TILE, left.rows - first);
         for (ptrdiff_t c = 0; c < b; c += PANEL) {
-            for (ptrdiff_t i = 0; i < count; i++) {
-                const double *row = row_of(right, first + i) + c;
-                const double weight = weights ? weights[first + i] : 1;
-                EACH_VECTOR(v)
-                    if (b - c > v * LANES)
-                        tile[i].part[v] = weight * load_first(row + v * LANES, b - c - v * LANES);
-            }
+            for (ptrdiff_t i = first; i < first + count; i++)
+                load_line(tile + (i - first), row_of(right, i) + c, weights ? weights[i] : 1, b - c);
             product p = row_combination(tile, left, first, count, sums + c / PANEL * a);
             p.high = (least(PANEL, b - c) + LANES - 1) / LANES;
             if (symmetric) p.count = least(a, c + LANES);
@@ -200,4 +193,50 @@ static TARGET void gram(matrix left, matrix right, const double *weights, matrix
     }
 }
 
-const kernel_set KERNEL_SET = {NAME, pair_strip, waves, wave_sums, bumps, gram};
+/* Eliminate [A | I] down to [U | inverse of U'], where A = U'U, a band of rows at a time.
+   A band is non-zero in the panels of I up to the diagonal's, and in those of A from it on. */
+static TARGET int inverse_root(matrix A, matrix result, double *scratch) {
+    enum { BAND = PANEL < 8 ? PANEL : 8 };
+    const ptrdiff_t m = A.rows, panels = (m + PANEL - 1) / PANEL;
+    line *inverse = take(&scratch, panels * m), *upper = take(&scratch, panels * m);
+    double *multipliers = scratch;
+    for (ptrdiff_t first = 0; first < m; first += BAND) {
+        const ptrdiff_t end = least(first + BAND, m), home = first / PANEL;
+        line *diagonal = upper + home * m;
+        for (ptrdiff_t i = first; i < end; i++) {
+            for (ptrdiff_t c = 0; c <= home; c++) inverse[c * m + i] = zero_line;
+            lanes_of(inverse + home * m + i)[i % PANEL] = 1;
+            for (ptrdiff_t c = home; c < panels; c++)
+                load_line(upper + c * m + i, row_of(A, i) + c * PANEL, 1, m - c * PANEL);
+        }
+        for (ptrdiff_t k = 0; k < first; k++)
+            for (int j = 0; j < BAND; j++)
+                multipliers[k * BAND + j] = -lanes_of(diagonal + k)[first % PANEL + j];
+        for (ptrdiff_t c = 0; c <= panels; c++) {
+            line *rows = c <= home ? inverse + c * m : upper + (c - 1) * m;
+            const ptrdiff_t top = c <= home ? c * PANEL : 0;
+            const matrix earlier = {multipliers, first, end - first, BAND};
+            multiply(row_combination(rows + top, earlier, top, first - top, rows + first));
+        }
+        for (ptrdiff_t i = first; i < end; i++) {
+            const line pivots = diagonal[i];
+            const double *pivot = (const double *)&pivots + i % PANEL;
+            if (!(*pivot > 0 && *pivot < INFINITY)) return 0;
+            const double scale = 1 / sqrt(*pivot);
+            for (ptrdiff_t c = 0; c <= panels; c++) {
+                line *rows = c <= home ? inverse + c * m : upper + (c - 1) * m, row;
+                EACH_VECTOR(v) rows[i].part[v] = row.part[v] = rows[i].part[v] * scale;
+                for (ptrdiff_t j = i + 1; j < end; j++) {
+                    const double multiplier = pivot[j - i] * scale;
+                    EACH_VECTOR(v) rows[j].part[v] -= row.part[v] * multiplier;
+                }
+            }
+            for (ptrdiff_t c = 0; c < m; c += PANEL)
+                store_line(row_of(result, i) + c,
+                           c <= i ? inverse + c / PANEL * m + i : &zero_line, m - c);
+        }
+    }
+    return 1;
+}
+
+const kernel_set KERNEL_SET = {NAME, pair_strip, waves, wave_sums, bumps, gram, inverse_root};

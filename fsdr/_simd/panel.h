@@ -9,7 +9,7 @@
 #define GROUP 6 /* lines of a product that stay in registers together */
 #define EACH_VECTOR(v) UNROLLED for (int v = 0; v < VECTORS; v++)
 
-typedef struct {
+typedef struct __attribute__((may_alias)) {
     vec part[VECTORS];
 } line;
 
@@ -18,6 +18,21 @@ static const line zero_line;
 INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 INLINE double *row_of(matrix m, ptrdiff_t i) { return m.data + i * m.stride; }
 INLINE double *lanes_of(line *l) { return (double *)l; }
+
+/* The first `count` numbers, or PANEL if there are more, times `scale`; the rest are zero. */
+INLINE void load_line(line *to, const double *from, double scale, ptrdiff_t count) {
+    EACH_VECTOR(v) {
+        if (count > v * LANES)
+            to->part[v] = scale * load_first(from + v * LANES, count - v * LANES);
+        else
+            to->part[v] = splat(0);
+    }
+}
+
+INLINE void store_line(double *to, const line *from, ptrdiff_t count) {
+    EACH_VECTOR(v)
+        if (count > v * LANES) store_first(to + v * LANES, from->part[v], count - v * LANES);
+}
 
 /* Lay the PANEL rows from `first` sideways, times `scale`. Lanes past the last row are zero. */
 static TARGET void pack(matrix m, ptrdiff_t first, double scale, line *panel) {

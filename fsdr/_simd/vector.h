@@ -1,5 +1,5 @@
 /* A vector of LANES doubles, in GCC's and Clang's portable notation, with exp2, cos and sin.
-   The polynomials interpolate at Chebyshev nodes; each is within 5e-15 of its function. */
+   The polynomials interpolate at Chebyshev nodes; each is within 1e-14 of its function. */
 #include <stdint.h>
 #include <string.h>
 #ifdef __x86_64__
@@ -91,8 +91,8 @@ INLINE vec exp2_vec(vec x) {
         1.4142135623730951, 1.4768261459394993, 1.5422108254079407, 1.6104903319492543,
         1.681792830507429, 1.7562521603732995, 1.8340080864093424, 1.9152065613971474};
     static const double power[] = {
-        1.0000000000000044, 0.6931471805599457, 0.24022650687646874,
-        0.0555041086566393, 0.009618354747407538, 0.0013333781576784268};
+        1.0, 0.6931471805599453, 0.24022650691319414,
+        0.05550410866027587, 0.009618317140580765, 0.0013333744338239965};
     vec shifted = x + ROUNDER / 16, nearest = shifted - ROUNDER / 16;
     vec step = _mm512_permutex2var_pd(load(sixteenths), (__m512i)shifted, load(sixteenths + 8));
     return _mm512_scalef_pd(step * polynomial(x - nearest, power, LENGTH(power)), nearest);
