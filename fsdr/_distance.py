@@ -10,6 +10,8 @@ from ._typing import Array
 
 
 def _orthonormal_columns(basis: Any, argument: str) -> Array:
+    if hasattr(basis, "_check_fitted"):
+        basis._check_fitted()
     basis = getattr(basis, "components_", basis)
     table = Predictors(np.atleast_2d(basis), argument)
     rows = table.finite_rows(0, table.length)
@@ -52,8 +54,9 @@ def subspace_distance(A: Any, B: Any, *, metric: str = "trace") -> float:
         )
     small, large = sorted((first, second), key=lambda basis: basis.shape[1])
     # Sines from the residual keep their digits at small angles, where 1 - cos^2 would not.
-    sines = np.minimum(np.linalg.svd(small - large @ (large.T @ small), compute_uv=False), 1)
+    inside = large.T @ small
+    sines = np.minimum(np.linalg.svd(small - large @ inside, compute_uv=False), 1)
     if metric == "max_angle":
-        return float(np.arcsin(sines[0]))
+        return float(np.arctan2(sines[0], np.linalg.svd(inside, compute_uv=False)[-1]))
     square = np.mean(sines**2)
     return float(np.sqrt(square) if metric == "sine" else square / (1 + np.sqrt(1 - square)))

@@ -46,8 +46,9 @@ def _split(arguments: list[Any]) -> list[Parts]:
     arrays = {k: each for k, each in enumerate(arguments) if is_dask(each) and _is_array(each)}
     frames = {k: each for k, each in enumerate(arguments) if is_dask(each) and k not in arrays}
     parts = [[each] for each in arguments]
-    for k, array in zip(arrays, dask.optimize(*map(_whole_rows, arrays.values())), strict=True):
-        parts[k] = list(array.to_delayed(optimize_graph=False).flat)
+    for k, array in arrays.items():
+        # Optimised apart, each would get its own copy of the tasks that they share.
+        parts[k] = list(_whole_rows(array).to_delayed(optimize_graph=False).flat)
     if len({frame.npartitions for frame in frames.values()}) == 1:
         from dask.dataframe import map_partitions
 

@@ -28,9 +28,13 @@ def _is_missing(label: Any) -> bool:
     return label is None or not isinstance(differs, bool | np.bool_) or bool(differs)
 
 
-def _looks_like_labels(column: Any) -> bool:
-    if str(getattr(column, "dtype", "")).lower().startswith(("categor", "enum", "bool", "str")):
-        return True
+def _has_categorical_type(column: Any) -> bool:
+    """Ask before NumPy converts the column, which turns categories of numbers into numbers."""
+    kind = getattr(column, "dtype", getattr(column, "type", ""))
+    return str(kind).lower().startswith(("categor", "dictionary", "enum", "bool", "str"))
+
+
+def _holds_labels(column: Any) -> bool:
     head = np.asarray(row_slice(column, 0, 1000))
     if head.dtype.kind != "O":
         return head.dtype.kind in "bUST"
@@ -51,6 +55,7 @@ class ResponseColumn:
         refuse_lazy(y, "y")
         if is_frame(y) and y.shape[1] == 1:
             y = y.iloc[:, 0] if hasattr(y, "iloc") else y[:, 0] if hasattr(y, "dtypes") else y[0]
+        is_categorical = type(y) is not np.ndarray and _has_categorical_type(y)
         if not is_frame(y) and not hasattr(y, "to_frame"):
             y = as_array(y, "y")
             if y.ndim not in (1, 2):
@@ -59,7 +64,7 @@ class ResponseColumn:
                 y = y[:, 0]
         is_vector = len(y.shape) == 1
         self.is_labels = response == "labels" or (
-            response == "auto" and is_vector and _looks_like_labels(y)
+            response == "auto" and is_vector and (is_categorical or _holds_labels(y))
         )
         if self.is_labels and not is_vector:
             raise ValueError(f"Class labels must be one column; y has {y.shape[1]}.")

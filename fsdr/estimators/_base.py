@@ -59,6 +59,7 @@ def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
         "standardized_components_": signs * standardized,
         "correlations_": signs * covariances / np.where(whitening.scale > 0, whitening.scale, 1),
         "mean_": whitening.mean.copy(),
+        "scale_": whitening.scale,
         "n_components_": len(directions),
         "n_features_in_": len(whitening.mean),
         "n_samples_": data.n,
@@ -85,6 +86,7 @@ class Estimator(SklearnTransformer):
     standardized_components_: Array
     correlations_: Array
     mean_: Array
+    scale_: Array
     n_components_: int
     n_features_in_: int
     n_samples_: float
@@ -173,10 +175,10 @@ class Estimator(SklearnTransformer):
         serial = copy.copy(self).set_params(n_jobs=1)
         return map_rows(partial(serial._project, "pandas" if is_frame(X) else "default"), X)
 
-    def _project(self, output: str, X: Any) -> Any:
+    def _project(self, output: str, X: Any, chosen: Any = slice(None)) -> Any:
         rows = Predictors(X)
         self._check_columns(rows.columns)
-        projected = project(rows, self.mean_, self.components_, self.n_jobs)
+        projected = project(rows, self.mean_, self.components_[chosen], self.n_jobs)
         if output == "default":
             return projected
         return as_frame(projected, output, self.get_feature_names_out(), X)
