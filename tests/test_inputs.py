@@ -219,6 +219,7 @@ BAD_INPUT = {
     "sample_weight sums to 1.*rescale": lambda: (X, Y, ONES / len(Y)),
     "sample_weight sums to 6": lambda: (X, Y, ONES / 50),
     "Too few rows to whiten X: 6 ": lambda: (X[:6], Y[:6]),
+    "Too few rows to whiten X: 30 ": lambda: (np.resize(X.ravel()[1:], (30, 9000)), Y[:30]),
     "Too few rows to whiten X: 4 ": lambda: (X, Y, 100 * (np.arange(len(Y)) < 4)),
     "more than the rank of X, which is 1": lambda: (np.outer(X[:, 0], [1, 2, 3]), Y),
 }
@@ -285,6 +286,12 @@ def test_transform_at_every_size(n):
     rows[-1, 4] = np.inf
     with pytest.raises(ValueError, match=f"Column 4 of X holds infinity, first in row {n - 1}"):
         model.transform(rows)
+
+
+def test_transform_keeps_its_digits_far_from_the_origin():
+    rows = np.round(sample(60_000)[0] * 64) / 64 + 2.0**40
+    model = fsdr.SIR(2).fit(rows[:300], Y)
+    assert_allclose(model.transform(rows), (rows - model.mean_) @ model.components_.T, atol=1e-13)
 
 
 def test_transform_refuses_what_it_would_misread():

@@ -94,5 +94,5 @@ class Chunks(Stream):
             yield join(pieces)
 
     def _pass(self, function: Callable[[Rows], Any], width: int) -> Any:
-        blocks = self._blocks(block_rows(max(width, self.width)))
+        blocks = self._blocks(block_rows(width, self.width))
         return add_all(_threads.map_in_order(function, (rows for rows in blocks if len(rows.w))))

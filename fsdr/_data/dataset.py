@@ -89,7 +89,7 @@ class Dataset:
         It may return arrays, numbers, lists (joined in row order), or tuples of these. It may
         run in other threads or processes, so it must not hold the dataset or change anything.
         """
-        if self.in_memory and self.table.length <= block_rows(max(width, self.source.width)):
+        if self.in_memory and self.table.length <= block_rows(width, self.source.width):
             return function(self.whole)
         return self.source.sum(partial(_on_block, function, self.whitening, self.response), width)
 
@@ -130,7 +130,7 @@ def _tally(rows: Rows) -> tuple[int, Moments, ClassTotals | None]:
 def _check_magnitudes(moments: Moments, names: tuple[str, ...] | None, p: int) -> None:
     size = np.sqrt(np.abs(moments.scatter.diagonal()) / moments.total) + np.abs(moments.mean)
     unusable = ~(size < np.inf) | ((size < SMALLEST_MAGNITUDE) & (size > 0))
-    if unusable.any():
+    if np.count_nonzero(unusable):
         j = int(unusable.argmax())
         column = "y" if j >= p else f"Column {repr(names[j]) if names else j} of X"
         raise ValueError(f"{column} is too large or too small to square in float64. Rescale it.")
@@ -148,7 +148,7 @@ def _describe_labels(classes: ClassTotals, n: float) -> Labels:
 
 def _describe_numbers(mean: Array, variance: Array) -> Numeric:
     scale = spread(mean, variance)
-    if not scale.all():
+    if np.count_nonzero(scale) < len(scale):
         which = "y" if len(scale) == 1 else f"Column {scale.argmin()} of y"
         raise ValueError(f"{which} is constant, so there is nothing to explain.")
     return Numeric(mean, scale)
@@ -166,8 +166,21 @@ def _too_few_rows(n: float, n_rows: int, rank: int) -> ValueError:
     )
 
 
+def _refuse_if_saturated(X: Array) -> None:
+    if len(X) > 1:
+        with np.errstate(all="ignore"):  # the full survey names a column that overflows
+            moments = Moments.of(X, np.ones(len(X)))
+            rank = Whitening.of(moments.mean, moments.scatter / len(X)).rank
+        if len(X) <= rank + 1:
+            raise _too_few_rows(len(X), len(X), rank)
+
+
 def survey(source: Source, ddof: int = 0) -> Dataset:
     """Validate every row and gather the moments, in one pass."""
+    if isinstance(source, Table) and 0 < 2 * source.length < source.width:
+        # A few of a wide table's columns show at once if it has too few rows for its rank.
+        rows = source.rows(0, source.length)
+        _refuse_if_saturated(rows.X[:, : 2 * source.length])
     tallies = source.sum(_tally)
     if tallies is None:
         raise ValueError("There are no rows to fit: X has 0 samples, or all weights are zero.")

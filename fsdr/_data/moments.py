@@ -7,6 +7,17 @@ import numpy as np
 from .._backend import kernels
 from .._typing import Array
 
+# NumPy runs its inner loop once for each row, which is slow for rows shorter than this.
+SHORT_ROW = 32
+
+
+def centre(values: Array, mean: Array) -> Array:
+    """values - mean, in a new array."""
+    if len(mean) >= SHORT_ROW or not values.flags.c_contiguous:
+        return values - mean
+    centred = mean[None].repeat(len(values), axis=0)
+    return np.subtract(values, centred, out=centred)
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -19,10 +30,10 @@ class Moments:
     @classmethod
     def of(cls, values: Array, weights: Array) -> "Moments":
         total = float(weights.sum())
-        mean = weights @ values / total
-        centred = values - mean
+        mean = weights.dot(values) / total
+        centred = centre(values, mean)
         # What is left of the mean is its rounding error, which matters when it dwarfs the spread.
-        drift = weights @ centred / total
+        drift = weights.dot(centred) / total
         scatter = kernels().gram(centred, centred, weights) - (total * drift)[:, None] * drift
         return cls(total, mean + drift, scatter)
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -139,15 +139,15 @@ class Predictors:
         label = repr(self.names[column]) if self.names else column
         return f"Column {label} of {self.argument}"
 
-    def rows(self, start: int, stop: int) -> Array:
-        """Rows as C-ordered float64, with NaN for missing cells. May be a view: do not write."""
+    def rows(self, start: int, stop: int, order: Literal["C", "K"] = "C") -> Array:
+        """Rows as float64, with NaN for missing cells. May be a view: do not write."""
         part = row_slice(self.data, start, stop)
         if hasattr(part, "iloc"):
             part = part.to_numpy(object if self._holds_objects else np.float64, na_value=np.nan)
         part = np.asarray(part)
         if part.dtype.kind in "OUS":
             return np.column_stack([self._numbers(part[:, j], j) for j in range(self.width)])
-        return np.ascontiguousarray(part, dtype=np.float64)
+        return np.asarray(part, np.float64, order)
 
     def _numbers(self, cells: Array, column: int) -> Array:
         if any(issubclass(kind, str | bytes) for kind in set(map(type, cells))):

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,15 @@ from .sampling import scramble
 from .table import Rows
 
 
+@lru_cache
+def _odd_factors(count: int, salt: int) -> Array:
+    return scramble(np.arange(count), salt) | np.uint64(1)
+
+
 def _row_codes(values: Array, salt: int) -> Array:
     bits = values.view(np.uint64)
-    factors = scramble(np.arange(values.shape[1]), salt) | np.uint64(1)
     # Folded first, because a product carries a change in a bit only to the bits above it.
-    return np.einsum("ij,j->i", bits ^ (bits >> np.uint64(32)), factors)
+    return np.einsum("ij,j->i", bits ^ (bits >> np.uint64(32)), _odd_factors(bits.shape[1], salt))
 
 
 def checksum(rows: Rows) -> int:

@@ -13,12 +13,16 @@ from .response import ResponseColumn
 
 # A block's widest temporary has about this many cells: 1 MB, which stays in the L2 cache.
 BLOCK_CELLS = 1 << 17
+MAX_BLOCK_CELLS = 1 << 23
 # Fewer rows than this would starve the matrix products of a wide table.
 MIN_BLOCK_ROWS = 512
 
 
-def block_rows(width: int) -> int:
-    return max(MIN_BLOCK_ROWS, BLOCK_CELLS // width)
+def block_rows(width: int, p: int = 0) -> int:
+    """The rows in a block of `p` predictors whose temporaries have `width` columns."""
+    # A wide block's (p, p) result would otherwise cost as much to add as to compute.
+    cells = min(max(BLOCK_CELLS, 2 * p * p), MAX_BLOCK_CELLS)
+    return max(MIN_BLOCK_ROWS, cells // max(width, p))
 
 
 def add(left: Any, right: Any) -> Any:
@@ -104,7 +108,7 @@ class Table:
         return Rows(X[kept], y[kept], w[kept], index[kept])
 
     def sum(self, function: Callable[[Rows], Any], width: int = 0) -> Any:
-        size = block_rows(max(width, self.width))
+        size = block_rows(width, self.width)
 
         def visit(start: int) -> Any:
             rows = self.rows(start, start + size)

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._backend import kernels
 from .._typing import Array
+from .moments import centre
 
 # A column whose spread is below this share of its mean varies by rounding alone.
 CONSTANT_SPREAD = 1e-15
@@ -18,13 +20,16 @@ def spread(mean: Array, variance: Array) -> Array:
     return scale * (scale > CONSTANT_SPREAD * np.abs(mean))
 
 
-def _ordered_cholesky(correlation: Array) -> tuple[Array, Array]:
-    """Factor as root @ root.T, with one column for each predictor that adds to the earlier ones."""
+def _ordered_cholesky(correlation: Array) -> tuple[Array, Array, Array]:
+    """Factor as root @ root.T, with one column for each predictor that adds to the earlier ones.
+
+    Returns the root, the matrix that whitens, and those predictors.
+    """
     p = len(correlation)
     try:
-        root = np.linalg.cholesky(correlation)
-        if root.diagonal().min() ** 2 > COLLINEAR_VARIANCE:
-            return root, np.arange(p)
+        matrix = kernels().inverse_root(correlation).T
+        if matrix.diagonal().max() ** 2 < 1 / COLLINEAR_VARIANCE:
+            return correlation.dot(matrix), matrix, np.arange(p)
     except np.linalg.LinAlgError:
         pass
     root = np.zeros((p, p))
@@ -35,7 +40,9 @@ def _ordered_cholesky(correlation: Array) -> tuple[Array, Array]:
         if left[0] > COLLINEAR_VARIANCE:
             root[j:, rank] = left / np.sqrt(left[0])
             kept.append(j)
-    return root[:, : len(kept)], np.array(kept, dtype=np.intp)
+    root, matrix = root[:, : len(kept)], np.zeros((p, len(kept)))
+    matrix[kept] = np.linalg.inv(root[kept]).T
+    return root, matrix, np.array(kept, dtype=np.intp)
 
 
 @dataclass(frozen=True)
@@ -53,17 +60,16 @@ class Whitening:
         # Through the correlations, so that the columns' units cannot matter.
         scale = spread(mean, covariance.diagonal())
         inverse_scale = 1 / np.where(scale > 0, scale, np.inf)
-        root, kept = _ordered_cholesky(covariance * inverse_scale * inverse_scale[:, None])
-        matrix = np.zeros(root.shape)
-        matrix[kept] = np.linalg.inv(root[kept]).T
-        return cls(mean, scale, matrix * inverse_scale[:, None], root * scale[:, None], kept)
+        root, matrix, kept = _ordered_cholesky(covariance * inverse_scale * inverse_scale[:, None])
+        matrix = np.multiply(matrix, inverse_scale[:, None], order="C")
+        return cls(mean, scale, matrix, root * scale[:, None], kept)
 
     @property
     def rank(self) -> int:
         return len(self.kept)
 
     def __call__(self, X: Array) -> Array:
-        return (X - self.mean) @ self.matrix
+        return centre(X, self.mean) @ self.matrix
 
     def to_original(self, basis: Array) -> Array:
         """Directions (columns) in whitened coordinates, as coefficients of X's columns."""

@@ -36,34 +36,30 @@ class Estimate:
     weak: tuple[int, ...] = ()  # the directions that the data barely determine
 
 
-def _unit_rows(matrix: Array) -> Array:
-    matrix = matrix / np.abs(matrix).max(axis=1, keepdims=True)  # so that squares stay in range
-    return matrix / np.sqrt((matrix * matrix).sum(axis=1, keepdims=True))
-
-
 def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
     """The fitted attributes, in the units of X."""
-    whitening = data.whitening
-    directions = whitening.to_original(estimate.basis).T
-    standardized = _unit_rows(directions * whitening.scale)
+    whitening, basis = data.whitening, estimate.basis.T
+    directions = basis.dot(whitening.matrix.T)
+    standardized = directions * whitening.scale
+    correlations = basis.dot(whitening.root.T) / (whitening.scale + (whitening.scale == 0))
     # The sign rule reads standardised loadings, so that it does not depend on the units.
-    largest = standardized[np.arange(len(directions)), np.abs(standardized).argmax(axis=1)]
-    signs = np.sign(largest)[:, None]
-    covariances = _unit_rows(estimate.basis.T) @ whitening.root.T
-    redundant = np.ones(len(whitening.mean), dtype=bool)
-    redundant[whitening.kept] = False
+    signs = np.sign(standardized[np.arange(len(basis)), np.abs(standardized).argmax(axis=1)])
+
+    def over_length(matrix: Array, rows: Array) -> Array:
+        return matrix * (signs / np.hypot.reduce(rows, axis=1, initial=0))[:, None]
+
     labels = data.source.columns.labels
     fitted = {
         "_column_labels_": labels,
-        "components_": signs * _unit_rows(directions),
-        "standardized_components_": signs * standardized,
-        "correlations_": signs * covariances / np.where(whitening.scale > 0, whitening.scale, 1),
+        "components_": over_length(directions, directions),
+        "standardized_components_": over_length(standardized, standardized),
+        "correlations_": over_length(correlations, basis),
         "mean_": whitening.mean.copy(),
         "scale_": whitening.scale,
         "n_components_": len(directions),
         "n_features_in_": len(whitening.mean),
         "n_samples_": data.n,
-        "redundant_features_": redundant.nonzero()[0],
+        "redundant_features_": (~whitening.matrix.any(axis=1)).nonzero()[0],
         "response_": "labels" if data.is_labels else "numeric",
         "weak_components_": estimate.weak,
         "notes_": estimate.notes,
@@ -178,7 +174,7 @@ class Estimator(SklearnTransformer):
     def _project(self, output: str, X: Any, chosen: Any = slice(None)) -> Any:
         rows = Predictors(X)
         self._check_columns(rows.columns)
-        projected = project(rows, self.mean_, self.components_[chosen], self.n_jobs)
+        projected = project(rows, self.mean_, self.scale_, self.components_[chosen], self.n_jobs)
         if output == "default":
             return projected
         return as_frame(projected, output, self.get_feature_names_out(), X)

@@ -7,11 +7,13 @@ import numpy as np
 
 from .. import _threads
 from .._data import Predictors
+from .._data.moments import centre
 from .._data.table import BLOCK_CELLS, block_rows
 from .._typing import Array
 
 # Below this many cells, starting threads costs more than they save.
 MIN_THREADED_CELLS = 1 << 21
+NEAR_MEAN = 100  # standard deviations from zero
 
 
 def project_few(X: Any, mean: Array, components: Array) -> Array | None:
@@ -24,14 +26,23 @@ def project_few(X: Any, mean: Array, components: Array) -> Array | None:
     return projected if X.itemsize == 8 else projected.astype(np.float32)
 
 
-def project(rows: Predictors, mean: Array, components: Array, n_jobs: int | None) -> Array:
+def project(
+    rows: Predictors, mean: Array, scale: Array, components: Array, n_jobs: int | None
+) -> Array:
     """(X - mean) @ components.T, computed in float64 a block at a time."""
     projected = np.empty((rows.length, len(components)), rows.output_dtype)
-    size = block_rows(rows.width)
+    size, matrix = block_rows(rows.width), np.ascontiguousarray(components.T)
+    # Centring after the product reads X once, and costs no digits unless a mean is far out.
+    is_near = not (components.any(axis=0) & (np.abs(mean) > NEAR_MEAN * scale)).any()
+    offset = mean @ matrix
 
     def fill(start: int) -> None:
-        block = rows.finite_rows(start, start + size)
-        projected[start : start + size] = (block - mean) @ components.T
+        block = rows.rows(start, start + size, order="K")
+        with np.errstate(invalid="ignore"):
+            result = (block if is_near else centre(block, mean)) @ matrix
+        if not result.size or not np.isfinite(result).all():
+            rows.finite_rows(start, start + size)  # names the cell
+        projected[start : start + size] = centre(result, offset) if is_near else result
 
     if rows.length <= size:
         fill(0)
