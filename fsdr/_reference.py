@@ -94,17 +94,19 @@ def _upper_half() -> Array:
 
 def waves(points: Array, frequencies: Array) -> Array:
     """Return ``[cos | sin]`` of ``points @ frequencies.T``: (n, d), (m, d) -> (n, 2m)."""
-    phases, m = points @ frequencies.T, len(frequencies)
-    result = np.empty((len(points), 2 * m))
-    np.cos(phases, out=result[:, :m])
-    np.sin(phases, out=result[:, m:])
-    return result
+    # One tangent of the half angle gives both, several times faster than np.cos and np.sin.
+    tangents = points @ (frequencies.T / 2)
+    np.tan(tangents, out=tangents)
+    ratios = 2 / (1 + tangents * tangents)
+    tangents *= ratios
+    ratios -= 1
+    return np.hstack([ratios, tangents])
 
 
 def wave_sums(points: Array, frequencies: Array, values: Array) -> Array:
     """Return ``waves(points, frequencies).T @ values``, (2m, k), without storing the waves."""
     total = np.zeros((2 * len(frequencies), values.shape[1]))
-    step = 1 + _TILE**2 // (1 + len(frequencies))
+    step = max(64, _TILE**2 // (1 + len(frequencies)))
     for i in range(0, len(points), step):
         total += waves(points[i : i + step], frequencies).T @ values[i : i + step]
     return total

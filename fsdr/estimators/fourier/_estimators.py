@@ -9,20 +9,26 @@ from ... import _threads
 from ..._checks import check_choice, check_count, check_positive
 from ..._data import Chunks, Dataset, Source, Table
 from ..._data.response import Labels
-from ..._progress import Progress, track
+from ..._progress import Progress
 from ..._typing import Array
 from .._base import Estimate, check_within_rank
 from .._candidate import CandidateEstimator
 from ._densities import Density, estimate_score
 from ._kernel import PairKernel
-from ._pairs import exact_matrix, response_width, slab_rows
+from ._pairs import exact_cost, exact_matrix, slab_rows
 from ._resamples import BATCH_CELLS, resampled_matrices
-from ._sketch import Sketch, default_frequencies, draw_sketch, sketched_matrix
+from ._sketch import (
+    Sketch,
+    default_frequencies,
+    draw_sketch,
+    needed_frequencies,
+    sketch_cost,
+    sketched_matrix,
+)
 
 ALWAYS_EXACT_ROWS = 50_000
 # Past these the pair weights are all one or all zero, and rounding decides the answer.
 BANDWIDTH_RANGE = 1e-12, 1e6
-MAX_SKETCH_CELLS = 1 << 26  # 512 MB of sums
 
 
 def _check_bandwidth(name: str, value: float) -> None:
@@ -96,31 +102,52 @@ class FourierEstimator(CandidateEstimator):
                 )
         return super()._survey(source)
 
-    def _frequency_count(self, data: Dataset) -> int:
-        return int(self.n_frequencies or default_frequencies(data.rank, self._kernel(data)))
+    def _frequency_count(self, kernel: PairKernel) -> int:
+        return int(self.n_frequencies or default_frequencies(kernel))
+
+    def _is_coarse(self, kernel: PairKernel) -> bool:
+        """Whether the default sketch stops short of the size that this kernel needs."""
+        return (
+            not self.n_frequencies and default_frequencies(kernel) < needed_frequencies(kernel) / 2
+        )
 
     def _solver(self, data: Dataset) -> str:
         if self.solver != "auto":
             return self.solver
-        return "exact" if data.n_rows <= ALWAYS_EXACT_ROWS else "sketch"
+        if data.n_rows <= ALWAYS_EXACT_ROWS:
+            return "exact"
+        kernel = self._kernel(data)
+        slower = sketch_cost(kernel, self._frequency_count(kernel)) > exact_cost(
+            kernel, data.n_rows
+        )
+        return "exact" if data.in_memory and (slower or self._is_coarse(kernel)) else "sketch"
 
     def _sketch(self, data: Dataset) -> Sketch:
-        return draw_sketch(data, self._kernel(data), self._frequency_count(data), self.random_state)
+        kernel = self._kernel(data)
+        return draw_sketch(kernel, self._frequency_count(kernel), self.random_state)
 
     def _candidate_matrix(self, data: Dataset, progress: Progress = None) -> Array:
         if self._solver(data) == "exact":
             data = gathered(data)
             score = estimate_score(self.density, data)
             return exact_matrix(data, self._kernel(data), score, progress)
-        with track(progress, 1, "sketch") as advance:
-            matrix = sketched_matrix(data, self._sketch(data), estimate_score(self.density, data))
-            advance(1)
-        return matrix
+        sketch = self._sketch(data)
+        return sketched_matrix(data, sketch, estimate_score(self.density, data), progress)
+
+    def _noise_level(self, data: Dataset) -> float:
+        return self._kernel(data).null_eigenvalue(data.n)
 
     def _estimate(self, data: Dataset) -> Estimate:
         check_within_rank(self.n_components or 0, data)
-        matrix = self._candidate_matrix(data, self.progress)
-        return self._decompose(matrix, self._noise_level(data), solver_=self._solver(data))
+        matrix, solver = self._candidate_matrix(data, self.progress), self._solver(data)
+        estimate = self._decompose(matrix, self._noise_level(data), solver_=solver)
+        if solver == "sketch" and self._is_coarse(self._kernel(data)):
+            note = (
+                "Most pairs of rows weigh almost nothing at these bandwidths, so the sketch is "
+                f"less accurate than the exact sum. Try sigma_w2 near {1 / data.rank:.2g}."
+            )
+            return replace(estimate, notes=(note,))
+        return estimate
 
     def _resampled_eigen(self, data: Dataset, counts: Array) -> tuple[Array, Array]:
         # A resample has fewer distinct rows, which must not change the solver.
@@ -140,7 +167,7 @@ class FourierEstimator(CandidateEstimator):
             values, vectors = self._eigen(matrices)
             return values, whitenings @ vectors
 
-        size = 1 + BATCH_CELLS // (data.n_rows * (data.rank + response_width(data, kernel)))
+        size = 1 + BATCH_CELLS // (data.n_rows * (data.rank + kernel.width))
         batches = (counts[start : start + size] for start in range(0, len(counts), size))
         values, directions = zip(*_threads.map_in_order(together, batches), strict=True)
         return np.concatenate(values), np.concatenate(directions)
@@ -234,7 +261,7 @@ class FC(FourierEstimator):
         _check_bandwidth("sigma_t2", self.sigma_t2)
 
     def _kernel(self, data: Dataset) -> PairKernel:
-        return PairKernel(float(self.sigma_w2), float(self.sigma_t2), data.is_labels)
+        return PairKernel(float(self.sigma_w2), float(self.sigma_t2), data.rank, data.response)
 
 
 class FM(FourierEstimator):
@@ -279,4 +306,4 @@ class FM(FourierEstimator):
         self.progress = progress
 
     def _kernel(self, data: Dataset) -> PairKernel:
-        return PairKernel(float(self.sigma_w2), None, data.is_labels)
+        return PairKernel(float(self.sigma_w2), None, data.rank, data.response)

@@ -14,7 +14,6 @@ import numpy as np
 from ... import _threads
 from ..._backend import kernels
 from ..._data import Block, Dataset
-from ..._data.response import Labels
 from ..._progress import Progress, track
 from ..._reference import Cloud
 from ..._typing import Array
@@ -25,15 +24,15 @@ from ._kernel import PairKernel
 SLAB_WORK, MAX_SLAB_ROWS = 1e9, 4096
 
 
-def response_width(data: Dataset, kernel: PairKernel) -> int:
-    if kernel.within_classes:
-        return 1
-    return len(data.response.totals if isinstance(data.response, Labels) else data.response.mean)
-
-
 def slab_rows(data: Dataset, kernel: PairKernel) -> int:
-    width = data.source.width + response_width(data, kernel)
-    return min(MAX_SLAB_ROWS, int((SLAB_WORK / width) ** 0.5))
+    return min(MAX_SLAB_ROWS, int((SLAB_WORK / (data.source.width + kernel.width)) ** 0.5))
+
+
+def exact_cost(kernel: PairKernel, n_rows: int) -> float:
+    """Multiply-adds for each row, counting 13 for an exponential and the sums."""
+    # Small classes save less than their share, since each is a call of its own.
+    share = max(kernel.response_weight, 0.2) if kernel.within_classes else 1
+    return share * n_rows / 2 * (2 * kernel.rank + kernel.width + 13)
 
 
 @dataclass

@@ -11,16 +11,18 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.special import gammaincinv, ndtri
+from scipy.special import ndtri
 
 from ..._backend import kernels
 from ..._data import Block, Dataset
+from ..._progress import Progress, track
 from ..._typing import Array
 from ._densities import Score
 from ._kernel import PairKernel
-from ._pairs import response_width
 
-NARROW = 2.0
+MAX_FREQUENCY_CELLS = 1 << 21  # the default sketch has at most 16 MB of frequencies
+MAX_SUM_CELLS = 1 << 25  # and no sketch has more than 512 MB of sums
+PASS_CELLS = 1 << 16  # sums in one pass over a table: each block in flight returns 1 MB
 
 
 @dataclass(frozen=True)
@@ -43,32 +45,49 @@ class Sketch:
         return np.hstack([block.Z, v]), np.ones((len(block), 1))
 
 
+def needed_frequencies(kernel: PairKernel) -> float:
+    """Enough for the sketch to add under 10% to the error of the exact sum, as a rule.
+
+    Its variance, relative to the exact sum's, is about 1 / (m times the mean pair weight). The
+    two constants were fitted to simulations with 10 to 50 predictors.
+    """
+    return 768 + 64 / max(1e-300, kernel.predictor_weight * kernel.response_weight)
+
+
+def default_frequencies(kernel: PairKernel) -> int:
+    return int(min(needed_frequencies(kernel), MAX_FREQUENCY_CELLS / kernel.rank))
+
+
+def _sums_width(kernel: PairKernel) -> int:
+    return (1 + kernel.rank) * (kernel.width if kernel.sigma_t2 is None else 1)
+
+
+def sketch_cost(kernel: PairKernel, m: int) -> float:
+    """Multiply-adds for each row, counting 25 for a cosine and a sine."""
+    return m * (kernel.rank + kernel.width + 25 + 2 * _sums_width(kernel))
+
+
 def _stratified(rng: np.random.Generator, m: int) -> Array:
     """One uniform number from each of m equal intervals, in random order."""
-    return (rng.permutation(m) + rng.uniform(1e-9, 1 - 1e-9, m)) / m
+    return (rng.permutation(m) + rng.uniform(1e-6, 1 - 1e-6, m)) / m
 
 
-def _directions(rng: np.random.Generator, m: int, p: int) -> Array:
-    """Unit vectors in orthogonal sets, which cover the sphere more evenly than independent ones."""
-    size = min(m, p)
-    frames, triangles = np.linalg.qr(rng.standard_normal((-(-m // size), p, size)))
-    frames *= np.sign(triangles.diagonal(axis1=1, axis2=2))[:, None]
-    return frames.swapaxes(1, 2).reshape(-1, p)[:m]
-
-
-def draw_sketch(data: Dataset, kernel: PairKernel, m: int, seed: int) -> Sketch:
-    rng, p, s = np.random.default_rng(seed), data.rank, kernel.sigma_w2
-    # psi fades like exp(-|w|^2 / 2), so w is drawn nearer to zero and reweighted.
-    variance = s / (1 + NARROW * s)
-    squares = 2 * variance * gammaincinv(p / 2, _stratified(rng, m))
-    log_ratio = squares * (1 / variance - 1 / s) / 2 + p / 2 * np.log(variance / s)
-    columns = [_directions(rng, m, p) * np.sqrt(squares)[:, None]]
+def draw_sketch(kernel: PairKernel, m: int, seed: int) -> Sketch:
+    if m * _sums_width(kernel) > MAX_SUM_CELLS:
+        raise ValueError(
+            f"A sketch of {m:,} frequencies needs {m * _sums_width(kernel):,} sums for this X and "
+            f"y, and the limit is {MAX_SUM_CELLS:,}. Lower n_frequencies; for many classes, use FC."
+        )
+    rng, p = np.random.default_rng(seed), kernel.rank
+    frequencies = rng.normal(
+        scale=kernel.sigma_w2**0.5, size=(m, p if kernel.sigma_t2 is None else p + kernel.width)
+    )
     if kernel.within_classes:
-        columns.append(2 * np.pi * _stratified(rng, m))
+        frequencies[:, p] = 2 * np.pi * _stratified(rng, m)
     elif kernel.sigma_t2 is not None:
-        for _ in range(response_width(data, kernel)):
-            columns.append(kernel.sigma_t2**0.5 * ndtri(_stratified(rng, m)))
-    return Sketch(kernel, np.column_stack(columns), np.exp(log_ratio) / m)
+        for t in frequencies.T[p:]:
+            t[:] = kernel.sigma_t2**0.5 * ndtri(_stratified(rng, m))
+    return Sketch(kernel, frequencies, np.full(m, 1 / m))
 
 
 def _transform_sums(sketch: Sketch, score: Score | None, n: float, block: Block) -> Array:
@@ -78,9 +97,9 @@ def _transform_sums(sketch: Sketch, score: Score | None, n: float, block: Block)
     return kernels().wave_sums(points, sketch.frequencies, values.reshape(len(block), -1))
 
 
-def sketched_matrix(data: Dataset, sketch: Sketch, score: Score | None) -> Array:
+def _one_pass(data: Dataset, sketch: Sketch, score: Score | None) -> Array:
     m, p = len(sketch.weights), data.rank
-    sums = data.sum(partial(_transform_sums, sketch, score, data.n), 4 * p)
+    sums = data.sum(partial(_transform_sums, sketch, score, data.n), 2 * _sums_width(sketch.kernel))
     cosines, sines = sums.reshape(2, m, -1, 1 + p)
     w = sketch.frequencies[:, None, :p]
     real = (cosines[..., 1:] - w * sines[..., :1]).reshape(-1, p)
@@ -89,5 +108,16 @@ def sketched_matrix(data: Dataset, sketch: Sketch, score: Score | None) -> Array
     return kernels().gram(real, real, weights) + kernels().gram(imaginary, imaginary, weights)
 
 
-def default_frequencies(rank: int, kernel: PairKernel) -> int:
-    return 1024
+def sketched_matrix(
+    data: Dataset, sketch: Sketch, score: Score | None, progress: Progress = None
+) -> Array:
+    """A stream is read once. A table is read once for each batch of frequencies, to save memory."""
+    m, width = len(sketch.weights), _sums_width(sketch.kernel)
+    passes = -(-m // max(1024, PASS_CELLS // width)) if data.in_memory else 1
+    batches = np.array_split(sketch.frequencies, passes), np.array_split(sketch.weights, passes)
+    matrix = np.zeros((data.rank, data.rank))
+    with track(progress, passes, "sketch") as advance:
+        for batch in zip(*batches, strict=True):
+            matrix += _one_pass(data, Sketch(sketch.kernel, *batch), score)
+            advance(1)
+    return matrix
