@@ -1,4 +1,4 @@
-"""A fixture that repeats a test on the NumPy backend and on each instruction set of this machine."""
+"""A fixture that repeats a test on NumPy and on each instruction set that this machine has."""
 
 import pytest
 
