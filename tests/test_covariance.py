@@ -14,6 +14,11 @@ ESTIMATORS = [
     fsdr.PHD(residuals=True),
     fsdr.IHT(),
 ]
+FOURIER = [
+    method(sigma_w2=0.3, solver=solver, n_frequencies=16)
+    for method in (fsdr.FC, fsdr.FM)
+    for solver in ("exact", "sketch")
+]
 
 
 def skewed_sample(n=60):
@@ -47,9 +52,24 @@ def differenced_covariance(estimator, X, y, whitened):
 
 
 @pytest.mark.parametrize("whitened", [True, False])
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+@pytest.mark.parametrize("estimator", ESTIMATORS + FOURIER, ids=repr)
 def test_influence_matches_finite_differences_in_the_weights(estimator, whitened):
-    X, y = skewed_sample()
+    assert_matches_differences(estimator, *skewed_sample(), whitened)
+
+
+@pytest.mark.parametrize("estimator", FOURIER, ids=repr)
+def test_fourier_influence_with_labels_and_with_two_responses(estimator):
+    X, y = skewed_sample(30)
+    assert_matches_differences(estimator, X, y.astype(str), True)
+    assert_matches_differences(estimator, X, np.c_[y, np.sin(3 * X[:, 1])], True)
+
+
+def test_the_matrix_is_the_one_that_r_computes(golden_sample, expected):
+    found = fsdr.candidate_covariance(fsdr.FC(), *golden_sample).matrix
+    np.testing.assert_allclose(found, expected["sample"]["FC"]["matrix"], atol=1e-12)
+
+
+def assert_matches_differences(estimator, X, y, whitened):
     weights = np.full(len(X), 1e9)
     result = fsdr.candidate_covariance(estimator, X, y, whitened=whitened, sample_weight=weights)
     truth = differenced_covariance(estimator, X, y, whitened)

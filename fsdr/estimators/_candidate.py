@@ -35,6 +35,10 @@ class CandidateEstimator(Estimator):
         """What X must be for the directions to lie in that subspace: normal or elliptical."""
         return "normal"
 
+    @property
+    def _has_influence(self) -> bool:
+        return True
+
     def _check_params(self) -> None:
         if self.n_components is not None:
             check_count("n_components", self.n_components)
@@ -43,15 +47,15 @@ class CandidateEstimator(Estimator):
         """A symmetric (rank, rank) matrix in whitened coordinates."""
         raise NotImplementedError
 
-    def _influence(self, data: Dataset, left: Array, right: Array) -> Influence | None:
-        """How each row moves left' M right, or None if there is no formula.
+    def _influence(self, data: Dataset, left: Array, right: Array) -> Influence:
+        """How each row moves left' M right.
 
         `left` has shape (q, rank, m) and `right` (q, rank, 1). The influence is n times the
         derivative in the row's weight, up to a constant that all rows share. It includes the
         change in the whitening, z -> (I - dS / 2)(z - dm) for changes dm and dS in the mean and
         covariance of z.
         """
-        return None
+        raise NotImplementedError
 
     def _dimension_tests(self, data: Dataset) -> tuple[Array, Array] | None:
         """Chi-square statistics and degrees of freedom for dimension 0, 1, ..., if known."""

@@ -1,7 +1,6 @@
 """Tell whether the predictors are clearly not normal, or clearly not elliptical."""
 
 import numpy as np
-from scipy.special import eval_chebyt, eval_gegenbauer
 
 from .._data import Dataset
 from .._typing import Array
@@ -10,13 +9,15 @@ SAMPLE_ROWS = 500  # a departure that these do not show is not a clear one
 CLEAR = 5  # standard errors
 
 
-def _unevenness(Z: Array, degree: int) -> float:
-    """A z-score for a spherical harmonic of the rows' directions, zero on average if elliptical."""
-    lengths = np.linalg.norm(Z, axis=1, keepdims=True)
+def _unevenness(Z: Array) -> float:
+    """The larger z-score of the third and fourth spherical harmonics of the rows' directions."""
+    lengths, p = np.linalg.norm(Z, axis=1, keepdims=True), Z.shape[1]
     directions = Z / np.where(lengths > 0, lengths, 1)
-    cosines, order = (directions @ directions.T)[np.triu_indices(len(Z), 1)], Z.shape[1] / 2 - 1
-    terms = eval_gegenbauer(degree, order, cosines) if order else eval_chebyt(degree, cosines)
-    return float(terms.sum() / (np.linalg.norm(terms) or 1))
+    cosines = (directions @ directions.T)[~np.tri(len(Z), dtype=bool)]
+    squares = cosines**2
+    third = cosines * (squares - 3 / (p + 2))
+    fourth = squares * (squares - 6 / (p + 4)) + 3 / ((p + 2) * (p + 4))
+    return max(terms.sum() / (np.linalg.norm(terms) or 1) for terms in (third, fourth))
 
 
 def _excess_kurtosis(Z: Array) -> float:
@@ -36,6 +37,6 @@ def breaks_assumption(data: Dataset, assumption: str | None) -> bool:
     if sample.w.min() < sample.w.max():  # thin the lighter rows, so that the rest count alike
         cutoff = np.quantile(sample.w, 0.9)
         Z = Z[np.random.default_rng(0).random(len(Z)) * cutoff < sample.w]
-    if max(_unevenness(Z, 3), _unevenness(Z, 4)) > CLEAR:
+    if _unevenness(Z) > CLEAR:
         return True
     return assumption == "normal" and abs(_excess_kurtosis(Z)) > CLEAR

@@ -109,6 +109,10 @@ def candidate_covariance(
     with prepared(estimator, X, y, sample_weight, n_jobs, streams=True) as data:
         if not isinstance(estimator, CandidateEstimator):
             raise TypeError(f"{type(estimator).__name__} has no candidate matrix. Use bootstrap.")
+        if not estimator._has_influence:
+            raise ValueError(
+                "The covariance is known for density='normal' only. Use bootstrap or wald_test."
+            )
         p = data.source.width
         if p > MAX_COLUMNS:
             raise ValueError(
@@ -123,10 +127,6 @@ def candidate_covariance(
             mixing = np.full_like(axes, -0.5)
         left = np.broadcast_to(frame.T, (p, data.rank, p))
         influence = estimator._influence(data, left, frame[:, :, None])
-        if influence is None:
-            raise ValueError(
-                "The covariance is known for density='normal' only. Use bootstrap or wald_test."
-            )
         matrix = estimator._candidate_matrix(data)
         turning = partial(_frame_influence, axes, mixing, matrix, frame)
         covariance = influence_covariance(data, p * p, influence, turning)

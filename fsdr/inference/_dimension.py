@@ -112,7 +112,7 @@ class Search:
     def _within(self, reach: int) -> int:
         return min(reach, self.data.rank, self.most or reach)
 
-    def _sequence(self, method: str, pvalues: Array, **columns: Array) -> DimensionResult:
+    def _sequence(self, method: str, pvalues: Array, **columns: Any) -> DimensionResult:
         chosen = int(np.append(pvalues > self.alpha, True).argmax())
         return DimensionResult(chosen, method, np.arange(len(pvalues)), pvalues, **columns)
 

@@ -53,7 +53,7 @@ def refits(
         else:
             directions = estimator._resampled_bases(data, counts, q)
         fitted = directions.any(axis=(1, 2))
-        failures += len(counts) - np.count_nonzero(fitted)
+        failures += int((~fitted).sum())
         if failures >= n_resamples / 2:
             raise ValueError(
                 f"Half of the resamples cannot be fitted: {data.n_rows} distinct rows are too few "

@@ -175,7 +175,7 @@ def tune_bandwidths(
         Each round tunes one bandwidth and then the other, or tries every pair. Rounds repeat
         until nothing changes, five times at most.
     sigma_w2, sigma_t2 : list of float, optional
-        Up to 100 candidates each. The defaults are 0.02, 0.05, 0.1, 0.2, 0.4 and 0.25, 0.5, 1, 2, 4.
+        Up to 100 candidates each. By default (0.02, 0.05, 0.1, 0.2, 0.4) and (0.25, 0.5, 1, 2, 4).
     dimension_method : str
         A method of :func:`select_dimension`.
     n_resamples : int
@@ -208,7 +208,7 @@ def tune_bandwidths(
         trials = _Trials(estimator, data, list(grids), n_resamples, seed)
         if data.is_labels and "sigma_t2" in grids:  # classes are equal or not, whatever it is
             grids["sigma_t2"] = [trials.start[1]]
-        point, visited = trials.start, set()
+        point, visited = trials.start, set[Point]()
         while point not in visited and len(visited) < MAX_ROUNDS:
             visited.add(point)
             q = estimator.n_components or trials.dimension(point, method)

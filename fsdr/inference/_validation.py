@@ -137,7 +137,8 @@ class Folds:
             splits = _given_splits(data, cv, *given)
         copies = _row_ids(np.column_stack([rows.X, rows.y]))
         order = rng.permutation(copies.max() + 1)[copies].argsort(kind="stable")
-        self.data, self.splits = data, []
+        self.data = data
+        self.splits: list[tuple[Array, ...]] = []  # a mask, then smoothed rows of each side
         for train, test in splits:
             train = train & ~np.isin(copies, copies[test])
             first = [order[mask[order]][:MAX_SMOOTHED_ROWS] for mask in (train, test)]

@@ -1,4 +1,4 @@
-"""How far resampled subspaces lie from the fitted one, and two rules that read a dimension off it."""
+"""How far resampled subspaces lie from the fitted one, and the dimension that this suggests."""
 
 from collections.abc import Callable
 

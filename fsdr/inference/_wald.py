@@ -2,25 +2,21 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-import numpy as np
 from scipy.special import chdtrc
 
-from .._data import Block, Dataset
-from .._progress import Progress, track
+from .._data import Dataset
+from .._progress import Progress
 from .._seed import check_seed
 from .._tables import Columns, Report
-from .._typing import Array
 from ..estimators._base import Estimator, check_within_rank
 from ..estimators._candidate import CandidateEstimator
 from ._assumptions import breaks_assumption
-from ._covariance import influence_covariance
 from ._hypothesis import of_contrast, of_features
 from ._inputs import prepared
-from ._resampling import check_resamples, refits
-from ._singular import Perturbation
+from ._resampling import check_resamples
+from ._wald_statistic import corrected_statistic, plug_in_statistic, resampled_statistic
 
 MAX_DF = 2_000
 
@@ -61,49 +57,6 @@ class WaldResult(Report):
         return [f"Null hypothesis: {self.null}", *filter(None, [self.caution])]
 
 
-def _unwhitening(contrasts: Array, right: Array, block: Block) -> Array:
-    """Directions return to the units of X through the covariance, which a row moves too."""
-    return -(block.Z @ contrasts) * (block.Z @ right) / 2
-
-
-def _plug_in_covariance(
-    estimator: CandidateEstimator, data: Dataset, moves: Perturbation, contrasts: Array
-) -> Array | None:
-    """The covariance of U'C, with each row's influence projected so that V is never formed."""
-    signs, left = np.sign((moves.left * moves.right).sum(axis=0)), []
-    for a, sign in enumerate(signs):  # M and dM are symmetric, so r = +-u and the two terms join
-        through_right, through_left = moves.factors(a)
-        left.append((sign * through_right + through_left).T @ contrasts)
-    right = moves.left.T[:, :, None]
-    influence = estimator._influence(data, np.array(left), right)
-    if influence is None:
-        return None
-    size = len(signs) * contrasts.shape[1]
-    return influence_covariance(data, size, influence, partial(_unwhitening, contrasts, right))
-
-
-def _resampled_covariance(
-    estimator: CandidateEstimator,
-    data: Dataset,
-    basis: Array,
-    contrasts: Array,
-    n_resamples: int,
-    seed: int,
-    progress: Progress,
-) -> Array:
-    if not data.in_memory:
-        raise ValueError("With this density the test resamples, which needs the rows in memory.")
-    size = basis.shape[1] * contrasts.shape[1]
-    if n_resamples < 10 * size:
-        raise ValueError(f"A test on {size} degrees of freedom needs n_resamples >= {10 * size}.")
-    with track(progress, n_resamples, "bootstrap") as advance:
-        draws = [
-            (basis.T @ bases @ bases.swapaxes(1, 2) @ contrasts).reshape(-1, size)
-            for _, bases in refits(estimator, data, basis.shape[1], n_resamples, seed, advance)
-        ]
-    return np.atleast_2d(np.cov(np.concatenate(draws), rowvar=False))
-
-
 def _check_estimator(estimator: Estimator) -> None:
     if not isinstance(estimator, CandidateEstimator):
         raise TypeError(
@@ -134,6 +87,7 @@ def wald_test(
     *,
     features: Any = None,
     contrast: Any = None,
+    corrected: bool = True,
     n_resamples: int = 200,
     sample_weight: Any = None,
     random_state: int | None = 0,
@@ -157,9 +111,14 @@ def wald_test(
         In place of `features`, test that c'b = 0 for each row c and every direction b, in the
         units of X. Rows of length p q act on the q directions laid end to end, and are accepted
         if the hypothesis is the same for every basis.
+    corrected : bool
+        Take the covariance under the hypothesis, and scale the statistic so that its mean over
+        permutations is its degrees of freedom. False gives the published statistic, which is
+        faster and not random, but needs thousands of rows to hold its level on a group.
     n_resamples : int
-        For FC and FM with a density other than ``"normal"``, the covariance comes from this many
-        bootstrap resamples. Otherwise it comes from a formula, and nothing is random.
+        The correction uses ``n_resamples / df`` permutations, and at least 10. FC and FM with a
+        density other than ``"normal"`` take their covariance from `n_resamples` bootstrap
+        resamples, with no correction.
     sample_weight, random_state, n_jobs, progress
         As in :func:`bootstrap`.
 
@@ -201,16 +160,13 @@ def wald_test(
                 f"The test has {df:,} degrees of freedom, and needs fewer than {MAX_DF:,} and than "
                 "the number of rows. Test fewer predictors."
             )
-        moves = Perturbation.of(estimator._candidate_matrix(data), q)
-        covariance = _plug_in_covariance(estimator, data, moves, contrasts)
-        if covariance is None:
-            covariance = _resampled_covariance(
-                estimator, data, moves.left, contrasts, n_resamples, seed, progress
-            )
-        variances, axes = np.linalg.eigh(covariance)
-        scores = (moves.left.T @ contrasts).ravel() @ axes
-        # A contrast that no row can move is known to rounding error, not left untested.
-        statistic = float((scores**2 / np.maximum(variances, 1e-24)).sum())
+        test, draws = (estimator, data, contrasts, q), (n_resamples, seed, progress)
+        if not estimator._has_influence:
+            statistic = resampled_statistic(*test, *draws)
+        elif corrected:
+            statistic = corrected_statistic(*test, *draws)
+        else:
+            statistic = plug_in_statistic(*test, at_null=False)
         caution = _caution(estimator, data)
     if caution:
         warnings.warn(caution, stacklevel=2)

@@ -194,7 +194,7 @@ def _iterates(curvature: Curvature) -> tuple[Array, Array]:
 def _iterated_influence(curvature: Curvature, left: Array, right: Array, block: Block) -> Array:
     """The chain rule, run back from the last iterate to the slope."""
     rows, sizes = _iterates(curvature)
-    total, gradient = 0, np.zeros(left.shape)
+    total, gradient = np.zeros((len(left), len(block), left.shape[2])), np.zeros(left.shape)
     for k in reversed(range(len(rows))):
         b = rows[k, :, None]
         gradient = curvature.hessian @ gradient + left * (b.T @ right) + right * (b.T @ left)

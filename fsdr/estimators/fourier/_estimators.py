@@ -12,8 +12,9 @@ from ..._data.response import Labels
 from ..._progress import Progress
 from ..._typing import Array
 from .._base import Estimate, check_within_rank
-from .._candidate import CandidateEstimator
+from .._candidate import CandidateEstimator, Influence
 from ._densities import Density, estimate_score
+from ._influence import exact_influence, sketched_influence
 from ._kernel import PairKernel
 from ._pairs import exact_cost, exact_matrix, slab_rows
 from ._resamples import BATCH_CELLS, resampled_matrices
@@ -148,6 +149,15 @@ class FourierEstimator(CandidateEstimator):
             )
             return replace(estimate, notes=(note,))
         return estimate
+
+    @property
+    def _has_influence(self) -> bool:
+        return self.density == "normal"
+
+    def _influence(self, data: Dataset, left: Array, right: Array) -> Influence:
+        if self._solver(data) == "exact":
+            return exact_influence(gathered(data), self._kernel(data), left, right)
+        return sketched_influence(data, self._sketch(data), left, right)
 
     def _resampled_eigen(self, data: Dataset, counts: Array) -> tuple[Array, Array]:
         # A resample has fewer distinct rows, which must not change the solver.
