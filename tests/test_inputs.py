@@ -10,6 +10,7 @@ from every_estimator import ESTIMATORS, NAMES, every_estimator, gap, sample
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fsdr
+from fsdr._data import Table, survey
 
 X, Y = sample()
 X.flags.writeable = Y.flags.writeable = False
@@ -235,6 +236,27 @@ def test_bad_input_is_named_and_leaves_the_fit_whole(message):
             model.fit(*BAD_INPUT[message]())
         assert vars(model).keys() == before.keys()
         assert all(vars(model)[name] is value for name, value in before.items())
+
+
+def test_missing_labels_are_refused_in_any_container():
+    pd, pl = map(pytest.importorskip, ("pandas", "polars"))
+    text, flags = ["a", "b", "b", None] * 75, [True, False, False, None] * 75
+    holders = [pd.Series(text, dtype=kind) for kind in (object, "string", "category")]
+    holders += [pd.Series(flags, dtype="boolean"), pl.Series(text), pl.Series(flags)]
+    for y in (*holders, np.array(flags, dtype=float)):
+        with pytest.raises(ValueError, match="missing label"):
+            fsdr.SIR(response="labels").fit(X, y)
+
+
+def test_rare_labels_are_counted():
+    X, y = sample(60_000)
+    labels = np.minimum(y, 12).astype(int)
+    for held in (labels, labels.astype(str), labels.astype(object)):
+        response = survey(Table(X, held, response="labels")).response
+        classes, counts = np.unique(held, return_counts=True)
+        assert response.classes == list(classes)
+        assert_array_equal(response.totals, counts)
+        assert_array_equal(classes[response.encode(held)], held)
 
 
 def test_errors_name_a_frames_column():

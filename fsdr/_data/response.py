@@ -17,7 +17,13 @@ MAX_CLASSES = 10_000
 def factorize(labels: Array) -> tuple[list[Hashable], Array]:
     """The distinct labels, and each row's position among them."""
     if labels.dtype.kind != "O":
-        distinct, codes = np.unique(labels, return_inverse=True)
+        # Looking rows up among the labels of a few is much quicker than sorting them all.
+        distinct = np.unique(labels[:: 1 + len(labels) // 256])
+        codes = distinct.searchsorted(labels)
+        missed = labels[distinct.take(codes, mode="clip") != labels]
+        if len(missed):
+            distinct = np.union1d(distinct, missed)
+            codes = distinct.searchsorted(labels)
         return distinct.tolist(), codes
     position = {label: code for code, label in enumerate(dict.fromkeys(labels))}
     return list(position), np.fromiter(map(position.__getitem__, labels), np.intp, len(labels))
@@ -79,9 +85,13 @@ class ResponseColumn:
 
     def rows(self, start: int, stop: int) -> Array:
         """Finite float64 columns, or the labels as they were given."""
-        if self.is_labels:
-            return np.asarray(row_slice(self._labels, start, stop))
-        return self.numbers.finite_rows(start, stop)
+        if not self.is_labels:
+            return self.numbers.finite_rows(start, stop)
+        labels = row_slice(self._labels, start, stop)
+        if hasattr(labels, "factorize"):  # or pandas would build a string for every row
+            codes, distinct = labels.factorize(use_na_sentinel=False)
+            return np.asarray(distinct)[codes]
+        return np.asarray(labels)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ BLOCK_CELLS = 1 << 17
 MAX_BLOCK_CELLS = 1 << 23
 # Fewer rows than this would starve the matrix products of a wide table.
 MIN_BLOCK_ROWS = 512
+# Starting threads costs more than they save on fewer cells than this.
+MIN_THREADED_CELLS = 1 << 20
 
 
 def block_rows(width: int, p: int = 0) -> int:
@@ -114,6 +116,6 @@ class Table:
             rows = self.rows(start, start + size)
             return function(rows) if len(rows.w) else None
 
-        if self.length <= size:
-            return visit(0)
-        return add_all(_threads.map_in_order(visit, range(0, self.length, size)))
+        is_small = self.length * max(width, self.width) < MIN_THREADED_CELLS
+        starts = range(0, self.length, size)
+        return add_all(map(visit, starts) if is_small else _threads.map_in_order(visit, starts))

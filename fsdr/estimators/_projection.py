@@ -8,11 +8,9 @@ import numpy as np
 from .. import _threads
 from .._data import Predictors
 from .._data.moments import centre
-from .._data.table import BLOCK_CELLS, block_rows
+from .._data.table import BLOCK_CELLS, MIN_THREADED_CELLS, block_rows
 from .._typing import Array
 
-# Below this many cells, starting threads costs more than they save.
-MIN_THREADED_CELLS = 1 << 21
 NEAR_MEAN = 100  # standard deviations from zero
 
 
@@ -47,7 +45,8 @@ def project(
     if rows.length <= size:
         fill(0)
         return projected
-    with _threads.budget(n_jobs if rows.length * rows.width >= MIN_THREADED_CELLS else 1):
+    # A cell takes a quarter of the time that it does in a fit.
+    with _threads.budget(n_jobs if rows.length * rows.width >= 4 * MIN_THREADED_CELLS else 1):
         list(_threads.map_in_order(fill, range(0, rows.length, size)))
     return projected
 
