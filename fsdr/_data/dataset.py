@@ -10,7 +10,7 @@ import numpy as np
 from .._typing import Array
 from .moments import Moments
 from .response import ClassTotals, Labels, Numeric
-from .sampling import draw
+from .sampling import Boost, draw
 from .table import Rows, Source, Table, block_rows
 from .whitening import Whitening, spread
 
@@ -102,12 +102,12 @@ class Dataset:
         """All rows of an in-memory table, which takes O(n p) memory."""
         return self.block(0, self.table.length)
 
-    def sample(self, size: int, seed: int = 0) -> Block:
+    def sample(self, size: int, seed: int = 0, boost: Boost | None = None) -> Block:
         """All rows if there are at most `size`, or about that many, weighted to stand for all."""
         if self.in_memory and self.n_rows <= size:
             return self.whole
         share = np.inf if self.n_rows <= size else size / self.n
-        rows = draw(self.source, self.response, share, seed)
+        rows = draw(self.source, self.response, share, seed, boost)
         return Block(rows, self.whitening, self.response)
 
     def reweighted(self, weights: Array) -> "Dataset":

@@ -1,5 +1,6 @@
 """A bounded random sample of any source, the same however its rows are cut into blocks."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from .._typing import Array
 from .response import Labels, Numeric
 from .table import Rows, Source, join
+
+Boost = Callable[[Array], Array]  # from encoded responses to a factor on each row's chance
 
 
 def scramble(integers: Array, seed: int) -> Array:
@@ -23,17 +26,23 @@ def _uniform(index: Array, seed: int) -> Array:
     return (scramble(index, seed) >> np.uint64(11)) * 2.0**-53
 
 
-def _thin(response: Numeric | Labels, share: float, seed: int, rows: Rows) -> list[Rows]:
+def _thin(
+    response: Numeric | Labels, share: float, seed: int, boost: Boost | None, rows: Rows
+) -> list[Rows]:
     chance = share * rows.w
-    if isinstance(response, Labels):
+    if boost:
+        chance = chance * boost(response.encode(rows.y))
+    elif isinstance(response, Labels):
         # Half the draws are spread evenly over the classes, so that rare ones are seen.
-        boost = (1 + response.totals.mean() / response.totals) / 2
-        chance = chance * boost[response.encode(rows.y)]
+        by_class = (1 + response.totals.mean() / response.totals) / 2
+        chance = chance * by_class[response.encode(rows.y)]
     kept = np.flatnonzero(_uniform(rows.index, seed) < chance)
     weights = rows.w[kept] / np.minimum(chance[kept], 1)
     return [Rows(rows.X[kept], rows.y[kept], weights, rows.index[kept])] if len(kept) else []
 
 
-def draw(source: Source, response: Numeric | Labels, share: float, seed: int) -> Rows:
+def draw(
+    source: Source, response: Numeric | Labels, share: float, seed: int, boost: Boost | None
+) -> Rows:
     """Keep each row with chance `share` times its weight, and divide its weight by that chance."""
-    return join(source.sum(partial(_thin, response, share, seed)))
+    return join(source.sum(partial(_thin, response, share, seed, boost)))
