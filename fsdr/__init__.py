@@ -13,6 +13,7 @@ from .estimators.classical import SAVE as SAVE
 from .estimators.classical import SIR as SIR
 from .estimators.fourier import FC as FC
 from .estimators.fourier import FM as FM
+from .estimators.refined import FourierSDR as FourierSDR
 from .inference._bootstrap import bootstrap as bootstrap
 from .inference._covariance import candidate_covariance as candidate_covariance
 from .inference._dimension import select_dimension as select_dimension

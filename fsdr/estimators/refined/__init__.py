@@ -1,0 +1,5 @@
+"""FourierSDR: Fourier starts, refined by Newton steps under a working model of y."""
+
+from ._estimator import FourierSDR
+
+__all__ = ["FourierSDR"]

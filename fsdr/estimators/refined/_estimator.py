@@ -1,0 +1,168 @@
+"""The FourierSDR estimator."""
+
+import warnings
+from typing import Literal
+
+import numpy as np
+
+from ..._checks import check_choice, check_count
+from ..._data import Dataset
+from ..._progress import Progress, track
+from ..._seed import check_seed
+from ..._typing import Array
+from .._base import Estimate, Estimator, check_within_rank
+from ._dimension import choose_dimension
+from ._passes import PASSES, pass_over_rows
+from ._response import Response
+from ._sample import draw_sample
+from ._search import Search
+from ._weighting import Outlying
+
+MAX_COMPONENTS = 30
+WEAK_ANGLE = 0.3  # a direction that may be off by more radians than this is flagged
+ROWS_IN_SUMMARY = 10
+
+
+def _outlying_note(outlying: Outlying) -> str:
+    named = ", ".join(map(str, outlying.first[:ROWS_IN_SUMMARY]))
+    more = outlying.count - ROWS_IN_SUMMARY
+    return (
+        "These rows, counted from 0, have a value far from the rest of its column and were given "
+        f"less weight: {named}{f' and {more:,} more' if more > 0 else ''}."
+    )
+
+
+class FourierSDR(Estimator):
+    """Find the directions that carry y, with no assumed distribution for X and nothing to tune.
+
+    Fourier estimates start a search, and Newton steps under a working model of y refine it.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        The number of directions. ``"auto"`` chooses it, and gives 0 if y shows no dependence on X.
+    subspace : {"central", "mean"}
+        Whether to keep all that X says about y, or only what it says about y's mean.
+    max_components : int
+        The most directions that ``"auto"`` tries.
+    response : {"auto", "numeric", "labels"}
+        How to read y. ``"auto"`` reads text, booleans and categoricals as class labels.
+    random_state : int or None
+        Seeds the starts, the test of dimension 0, and the sample of a large table.
+    n_jobs : int or None
+        The most threads to use; None means all usable cores.
+    progress : bool or callable
+        True shows a tqdm bar; a callable gets the steps done and the most that there can be.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components_, n_features_in_)
+        The directions in the units of X, as rows of unit length, the most informative first.
+    dimension_criterion_ : ndarray
+        After ``"auto"``, the charged loss of dimension 0, 1, 2 and so on. Lower is better.
+    converged_ : bool
+        Whether the last Newton step was smaller than the sampling error.
+    outlying_rows_ : ndarray
+        The positions of the rows whose influence was bounded, at most the first 100.
+
+    References
+    ----------
+    Zhu, Y. and Zeng, P. (2006). Fourier methods for estimating the central subspace and the
+    central mean subspace in regression. Journal of the American Statistical Association, 101.
+
+    Examples
+    --------
+    >>> import fsdr
+    >>> X, y, basis = fsdr.datasets.make_ratio()
+    >>> model = fsdr.FourierSDR().fit(X, y)
+    >>> model.n_components_, fsdr.subspace_distance(model, basis, metric="sine") < 0.1
+    (2, True)
+    """
+
+    def __init__(
+        self,
+        n_components: int | Literal["auto"] = "auto",
+        *,
+        subspace: str = "central",
+        max_components: int = 10,
+        response: str = "auto",
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: Progress = False,
+    ) -> None:
+        self.n_components = n_components
+        self.subspace = subspace
+        self.max_components = max_components
+        self.response = response
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    @property
+    def _targets_mean(self) -> bool:
+        return self.subspace == "mean"
+
+    def _check_params(self) -> None:
+        if isinstance(self.n_components, str):
+            check_choice("n_components", self.n_components, ("auto",))
+        else:
+            check_count("n_components", self.n_components, high=MAX_COMPONENTS)
+        check_choice("subspace", self.subspace, ("central", "mean"))
+        check_count("max_components", self.max_components, high=MAX_COMPONENTS)
+        check_seed(self.random_state)
+
+    def _search(self, data: Dataset) -> tuple[Search, np.random.Generator]:
+        rng = np.random.default_rng(check_seed(self.random_state))
+        sample = draw_sample(data, self._targets_mean, rng)
+        return Search(sample, Response(sample, self._targets_mean, rng)), rng
+
+    def _estimate(self, data: Dataset) -> Estimate:
+        is_auto = self.n_components == "auto"
+        most = min(self.max_components, data.rank) if is_auto else self.n_components
+        check_within_rank(most, data)
+        attributes: dict[str, object] = {}
+        notes = []
+        with track(self.progress, (most if is_auto else 1) + PASSES.most, "FourierSDR") as advance:
+            search, rng = self._search(data)
+            outlying = search.sample.outlying
+            if is_auto:
+                fit, attributes["dimension_criterion_"] = choose_dimension(search, most, rng, advance)
+            else:
+                fit = search.fit(most)
+                advance(1)
+            if fit and not search.sample.is_complete:
+                fit, outlying = pass_over_rows(data, search, fit, advance)
+
+        B, angles = fit.principal_axes() if fit else (np.empty((data.rank, 0)), np.empty(0))
+        if is_auto and B.shape[1] == self.max_components < data.rank:
+            notes.append(
+                f"The search stopped at max_components={most}, and more directions may matter."
+            )
+        if fit and not fit.converged:
+            notes.append("The Newton steps did not converge, so the directions may be imprecise.")
+        for note in notes:
+            warnings.warn(note, stacklevel=4)
+        if outlying.count:
+            notes.append(_outlying_note(outlying))
+        attributes["converged_"] = not fit or fit.converged
+        attributes["outlying_rows_"] = np.array(outlying.first, dtype=np.intp)
+        basis = data.whitening.to_whitened(search.sample.whitening.to_original(B))
+        weak = tuple(np.flatnonzero(angles > WEAK_ANGLE).tolist())
+        return Estimate(basis, attributes, tuple(notes), weak)
+
+    def _resampled_bases(self, data: Dataset, counts: Array, q: int) -> Array:
+        """Directions (B, rank, q) under each row of `counts`, in the coordinates of `data`.
+
+        A resample that cannot be fitted gets zeros.
+        """
+        bases = np.zeros((len(counts), data.rank, q))
+        for basis, weights in zip(bases, counts, strict=True):
+            try:
+                resample = data.reweighted(weights)
+                check_within_rank(q, resample)
+                search = self._search(resample)[0]
+            except ValueError:
+                continue
+            B = search.fit(q).principal_axes()[0]
+            basis[:] = data.whitening.to_whitened(search.sample.whitening.to_original(B))
+        return bases
