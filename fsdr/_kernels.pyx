@@ -57,10 +57,16 @@ cdef extern from "_simd/platform.h" nogil:
     const kernel_set *supported_set(int)
     int thread_limit()
     void survive_forks()
+    double wall_seconds()
+    double thread_seconds()
 
 
 # Waking a thread costs about as much as this many multiply-adds.
 cdef double WORK_PER_THREAD = 1e6
+# On a busy machine OpenMP waits milliseconds for a thread that has no core. When a call took longer
+# than one thread would have, the process stays serial for this many times what it lost.
+cdef double PATIENCE = 30
+cdef double serial_until = 0
 
 cdef const kernel_set *active = supported_set(0)
 survive_forks()
@@ -197,6 +203,27 @@ cdef class Cloud:
         return side
 
 
+cdef void run_strips(
+    const pair_job *job, int threads, double *shares, double *scratch, ptrdiff_t size
+) noexcept nogil:
+    global serial_until
+    cdef const kernel_set *chosen = active
+    cdef ptrdiff_t n = job.left.points.rows, m = job.right.points.rows, strip
+    cdef ptrdiff_t strips = (n + STRIP - 1) // STRIP
+    if threads == 1 or wall_seconds() < serial_until:
+        for strip in range(strips):
+            chosen.pair_strip(job, strip * STRIP, shares + strip * m, scratch)
+        return
+    cdef double start = wall_seconds(), busy = 0, before, lost
+    for strip in prange(strips, num_threads=threads, schedule="dynamic"):
+        before = thread_seconds()
+        chosen.pair_strip(job, strip * STRIP, shares + strip * m, scratch + threadid() * size)
+        busy += thread_seconds() - before
+    lost = wall_seconds() - start - busy
+    if lost > 0:
+        serial_until = wall_seconds() + min(PATIENCE * lost, 1.0)
+
+
 def pair_product(left, right, values, int threads=1):
     cdef bint batched = values.ndim == 3
     cdef Cloud rows = Cloud(*left, batched)
@@ -219,7 +246,6 @@ def pair_product(left, right, values, int threads=1):
     cdef double work = <double>n * m * (d + c + k + 10) / (1 + job.triangle)
     threads = <int>max(1, min(threads, strips, work / WORK_PER_THREAD))
     cdef Scratch scratch = Scratch(threads * size), shares = Scratch(strips * m)
-    cdef const kernel_set *chosen = active
     cdef double *total
     cdef ptrdiff_t index, strip, j
     with nogil:
@@ -229,10 +255,7 @@ def pair_product(left, right, values, int threads=1):
             job.values = inputs.at(index)
             job.product = product.at(index)
             job.row_sums = row_sums.at(index).data
-            for strip in prange(strips, num_threads=threads, schedule="dynamic"):
-                chosen.pair_strip(
-                    &job, strip * STRIP, shares.data + strip * m, scratch.data + threadid() * size
-                )
+            run_strips(&job, threads, shares.data, scratch.data, size)
             total = column_sums.at(index).data
             for strip in range(strips):
                 for j in range(strip * STRIP * job.triangle, m):
@@ -276,14 +299,19 @@ def bumps(points, centres, precisions=None):
 
 
 def gram(left, right, weights=None):
-    cdef Stack a = as_stack(left, 2), b = a if right is left else as_stack(right, 2)
-    cdef Stack w = ABSENT if weights is None else as_stack(weights, 1)
-    require(a.first.rows == b.first.rows and (weights is None or w.first.columns == a.first.rows))
-    result = np.empty((a.first.columns, b.first.columns))
-    cdef Stack out = as_stack(result, 2)
+    cdef bint batched = left.ndim == 3
+    cdef Stack a = as_stack(left, 2, batched)
+    cdef Stack b = a if right is left else as_stack(right, 2, batched)
+    cdef Stack w = ABSENT if weights is None else as_stack(weights, 1, batched)
+    require(a.count == b.count and a.first.rows == b.first.rows)
+    require(weights is None or (w.count == a.count and w.first.columns == a.first.rows))
+    result = np.empty(left.shape[:batched] + (a.first.columns, b.first.columns))
+    cdef Stack out = as_stack(result, 2, batched)
     cdef Scratch scratch = Scratch(gram_scratch(a.first.columns, b.first.columns))
+    cdef ptrdiff_t i
     with nogil:
-        active.gram(a.first, b.first, w.first.data, out.first, scratch.data)
+        for i in range(a.count):
+            active.gram(a.at(i), b.at(i), w.at(i).data, out.at(i), scratch.data)
     return result
 
 

@@ -126,8 +126,9 @@ def gram(left: Array, right: Array, weights: Array | None = None) -> Array:
     """Return ``left.T @ diag(weights) @ right``: (n, a), (n, b), (n,) -> (a, b).
 
     Weights may be negative. Passing one array as both sides saves up to half the work.
+    All arrays may share one leading batch axis.
     """
-    return left.T @ (right if weights is None else right * weights[:, None])
+    return left.swapaxes(-1, -2) @ (right if weights is None else right * weights[..., None])
 
 
 def inverse_root(symmetric: Array) -> Array:

@@ -124,6 +124,12 @@ def test_gram_matches_the_matrix_product(n, a, b):
     assert_close(kernels().gram(left, left, w), left.T * w @ left)
 
 
+def test_gram_takes_a_batch():
+    rng = np.random.default_rng(0)
+    left, right, w = (rng.standard_normal((3, 70, *rest)) for rest in [[9], [4], []])
+    assert_close(kernels().gram(left, right, w), np.einsum("bia,bic,bi->bac", left, right, w))
+
+
 def unaligned(array):
     view = np.zeros(array.nbytes + 1, np.uint8)[1:].view(np.float64).reshape(array.shape)
     view[...] = array

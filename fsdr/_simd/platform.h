@@ -1,4 +1,6 @@
-/* What differs between machines and builds: the instruction sets, and OpenMP. */
+/* What differs between machines and builds: the instruction sets, clocks and OpenMP. */
+#include <time.h>
+
 #include "kernels.h"
 
 /* The kernel sets that this processor runs, best first; NULL past the last. */
@@ -10,6 +12,14 @@ static const kernel_set *supported_set(int rank) {
 #endif
     return rank == 0 ? &fsdr_baseline : NULL;
 }
+
+static double seconds(clockid_t clock) {
+    struct timespec now = {0};
+    clock_gettime(clock, &now);
+    return now.tv_sec + 1e-9 * now.tv_nsec;
+}
+#define wall_seconds() seconds(CLOCK_MONOTONIC)
+#define thread_seconds() seconds(CLOCK_THREAD_CPUTIME_ID)
 
 #ifdef _OPENMP
 #include <omp.h>

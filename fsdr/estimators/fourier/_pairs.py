@@ -83,19 +83,18 @@ def _products(left: Slab, right: Slab) -> tuple[Array, Array, Array]:
 
 def _half(slab: Slab, s: float, r: Array, product: Array | None = None) -> Array:
     """A slab's share of half the matrix, given its share of r and of W @ values."""
-    p = slab.rank
+    gram, p = kernels().gram, slab.rank
     Z, A = slab.values[..., :p], slab.values[..., p:]
     if A.size:
-        pulled, gain = A * (s * r[..., None]), s * s
+        half, gain = s * gram(Z, A, r), s * s
     else:  # A = -(1 + s) Z
-        pulled, gain = Z * (-s * (1 + s) * r[..., None]), s * s + (1 + s) ** 2
+        half, gain = -s * (1 + s) * gram(Z, Z, r), s * s + (1 + s) ** 2
     if product is not None:
-        product[..., :p] *= gain
-        pulled += product[..., :p]
-    half = Z.swapaxes(-1, -2) @ pulled
-    if product is not None and A.size:
-        half += A.swapaxes(-1, -2) @ product[..., p:]
-    return half + (s / 2 * r.sum(axis=-1))[..., None, None] * np.eye(p)
+        half += gain * gram(Z, product[..., :p])
+        if A.size:
+            half += gram(A, product[..., p:])
+    half.reshape(-1, p * p)[:, :: p + 1] += s / 2 * r.sum(axis=-1, keepdims=True)
+    return half
 
 
 def single_slab_matrix(slab: Slab, s: float) -> Array:
@@ -111,10 +110,11 @@ def exact_matrix(
     """The candidate matrix of an in-memory table, in memory that does not grow with its length."""
     s, size = kernel.sigma_w2, slab_rows(data, kernel)
     count = -(-data.table.length // size)
+    if count == 1 and not progress:
+        return single_slab_matrix(_slab(data.whole, kernel, score, data.n), s)
 
     def read(index: int) -> Slab:
-        block = data.whole if count == 1 else data.block(index * size, (index + 1) * size)
-        return _slab(block, kernel, score, data.n)
+        return _slab(data.block(index * size, (index + 1) * size), kernel, score, data.n)
 
     half = np.zeros((data.rank, data.rank))
     with track(progress, count * (count + 1) // 2, "pairs") as advance:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..._backend import kernels
 from ..._data import Dataset
 from ..._typing import Array
 from ._kernel import PairKernel
@@ -40,8 +41,8 @@ def resampled_matrices(data: Dataset, kernel: PairKernel, counts: Array) -> tupl
     unbiased = weights * (n / (n - data.ddof))
 
     Z, v = whole.Z.take(rows, axis=0), kernel.response(whole).take(rows, axis=0)
-    Z -= weights @ Z
-    root = np.linalg.cholesky(Z.swapaxes(1, 2) * unbiased @ Z)
+    Z -= (weights @ Z).repeat(rows.shape[1], axis=1)  # faster than broadcasting short rows
+    root = np.linalg.cholesky(kernels().gram(Z, Z, unbiased[:, 0]))
     v = v - weights @ v
     variances = unbiased @ (v * v)
     if (
