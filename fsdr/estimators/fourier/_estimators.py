@@ -178,9 +178,10 @@ class FourierEstimator(CandidateEstimator):
             return values, whitenings @ vectors
 
         size = 1 + BATCH_CELLS // (data.n_rows * (data.rank + kernel.width))
-        batches = (counts[start : start + size] for start in range(0, len(counts), size))
+        order = np.count_nonzero(counts, axis=1).argsort()  # like with like needs little padding
+        batches = (counts[order[start : start + size]] for start in range(0, len(counts), size))
         values, directions = zip(*_threads.map_in_order(together, batches), strict=True)
-        return np.concatenate(values), np.concatenate(directions)
+        return np.concatenate(values)[order.argsort()], np.concatenate(directions)[order.argsort()]
 
 
 class FC(FourierEstimator):

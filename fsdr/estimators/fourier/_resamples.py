@@ -9,7 +9,7 @@ from ._kernel import PairKernel
 from ._pairs import Slab, class_slices, single_slab_matrix
 
 # A batch's rows have about this many cells, so that its few arrays stay in the L2 cache.
-BATCH_CELLS = 1 << 17
+BATCH_CELLS = 1 << 16
 # A resample that keeps less than this share of some variance needs the careful whitening.
 LEAST_VARIANCE = 1e-6
 
@@ -36,7 +36,7 @@ def resampled_matrices(data: Dataset, kernel: PairKernel, counts: Array) -> tupl
     else:
         rows = _drawn_rows(counts)
     n = counts.sum(axis=1)[:, None, None]
-    weights = np.take_along_axis(counts, rows, axis=1)[:, None] / n
+    weights = counts.take(rows + counts.shape[1] * np.arange(len(rows))[:, None])[:, None] / n
     distinct = np.count_nonzero(counts, axis=1)
     unbiased = weights * (n / (n - data.ddof))
 
