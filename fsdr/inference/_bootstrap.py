@@ -15,8 +15,8 @@ from .._typing import Array
 from ..estimators._base import Estimator, check_within_rank
 from ..estimators._candidate import CandidateEstimator
 from ._inputs import prepared
-from ._resampling import check_resamples
-from ._variability import ladle, ladle_reach, nested_variability, refitted_variability, spectrum
+from ._resampling import check_resamples, fit_all, fit_quietly
+from ._variability import ladle, ladle_reach, nested_variability, refitted_variability
 
 MAX_STORED_CELLS = 1 << 27  # 1 GB of resampled bases
 EXTRA_DIMENSIONS = 2  # past the fitted one, where each costs a bootstrap of its own
@@ -119,12 +119,12 @@ def _published(
     check_within_rank(q or 0, data)
     reach = 0 if q else ladle_reach(data.rank)
     kept = _Resamples(data, q or max(reach, 1), n_resamples)
-    values, vectors = spectrum(estimator, data)
+    fit = fit_all(estimator, data)
     with track(progress, n_resamples, "bootstrap") as advance:
         curve, determinants = nested_variability(
-            estimator, data, vectors, n_resamples, seed, advance, reach, kept
+            estimator, data, fit.basis, n_resamples, seed, advance, reach, kept
         )
-    return curve, vectors[:, : q or max(ladle(values, determinants).argmin(), 1)], kept
+    return curve, fit.basis[:, : q or max(ladle(fit, determinants).argmin(), 1)], kept
 
 
 def _refitted(
@@ -132,7 +132,7 @@ def _refitted(
 ) -> tuple[Array, Array, _Resamples]:
     chosen = estimator.n_components
     if isinstance(chosen, str):
-        chosen = max(estimator._estimate(data).basis.shape[1], 1)
+        chosen = max(fit_quietly(estimator, data).basis.shape[1], 1)
     check_within_rank(chosen, data)
     kept, most = _Resamples(data, chosen, n_resamples), min(chosen + EXTRA_DIMENSIONS, data.rank)
     with track(progress, most * n_resamples, "bootstrap") as advance:

@@ -12,18 +12,17 @@ from .._progress import Progress, track
 from .._seed import check_seed
 from .._tables import Columns, Report
 from .._typing import Array
-from ..estimators._base import Estimator
+from ..estimators._base import Estimate, Estimator
 from ..estimators._candidate import CandidateEstimator
-from ._inputs import prepared, with_params
+from ._inputs import prepared
 from ._permutation import permutation_test
-from ._resampling import check_resamples
+from ._resampling import check_resamples, fit_all, fit_quietly
 from ._validation import Folds, Losses
 from ._variability import (
     ladle,
     ladle_reach,
     nested_variability,
     refitted_variability,
-    spectrum,
     valley,
 )
 
@@ -32,7 +31,7 @@ METHODS = {
     "asymptotic": ("pvalue", "the first that a chi-square test does not reject"),
     "bootstrap": ("variability", "the valley before the peak of the bootstrap variability"),
     "criterion": ("criterion", "the least value of the estimator's own criterion"),
-    "cv": ("loss", "the fewest whose held-out loss is within a standard error of the least"),
+    "cv": ("loss", "the fewest whose held-out loss is within two standard errors of the least"),
     "ladle": ("ladle", "the least sum of the next eigenvalue and the bootstrap variability"),
     "permutation": ("pvalue", "the first that a permutation test does not reject"),
 }
@@ -133,7 +132,7 @@ class Search:
                 f"{self.n_resamples} permutations cannot give a p-value as low as "
                 f"alpha={self.alpha}. Raise n_resamples."
             )
-        vectors, rng = spectrum(self.estimator, self.data)[1], np.random.default_rng(self.seed)
+        vectors, rng = fit_all(self.estimator, self.data).basis, np.random.default_rng(self.seed)
         reach, tests = self._within(self.data.rank), []
         with track(self.progress, reach, "permutation tests") as advance:
             for q in range(reach):
@@ -147,17 +146,17 @@ class Search:
         statistic, pvalues = np.transpose(tests)
         return self._sequence("permutation", pvalues, statistic=statistic)
 
-    def _resample(self, reach: int) -> tuple[Array, Array, Array]:
-        values, vectors = spectrum(self.estimator, self.data)
+    def _resample(self, reach: int) -> tuple[Estimate, Array, Array]:
+        fit = fit_all(self.estimator, self.data)
         with track(self.progress, self.n_resamples, "bootstrap") as advance:
-            return values, *nested_variability(
-                self.estimator, self.data, vectors, self.n_resamples, self.seed, advance, reach
+            return fit, *nested_variability(
+                self.estimator, self.data, fit.basis, self.n_resamples, self.seed, advance, reach
             )
 
     def _ladle(self) -> DimensionResult:
         reach = min(self.most or ladle_reach(self.data.rank), self.data.rank - 1)
-        values, _, determinants = self._resample(reach)
-        criterion = ladle(values, determinants)
+        fit, _, determinants = self._resample(reach)
+        criterion = ladle(fit, determinants)
         return DimensionResult(int(criterion.argmin()), "ladle", np.arange(reach + 1), criterion)
 
     def _bootstrap(self) -> DimensionResult:
@@ -178,7 +177,7 @@ class Search:
 
     def _criterion(self) -> DimensionResult:
         reach = {"max_components": self.most} if self.most else {}
-        estimate = with_params(self.estimator, n_components="auto", **reach)._estimate(self.data)
+        estimate = fit_quietly(self.estimator, self.data, n_components="auto", **reach)
         criterion = np.asarray(estimate.attributes["dimension_criterion_"])
         return DimensionResult(
             estimate.basis.shape[1], "criterion", np.arange(len(criterion)), criterion
@@ -203,7 +202,7 @@ class Search:
 
     @staticmethod
     def _held_out(folds: Folds, losses: list[Losses], best: int) -> DimensionResult:
-        chosen = next(q for q, own in enumerate(losses) if not folds.is_worse(own, losses[best]))
+        chosen = next(q for q, own in enumerate(losses) if not folds.is_worse(own, losses[best], 2))
         score, explained = np.transpose([folds.explained(own) for own in losses])
         linear_score = folds.explained(folds.losses(None))[0]
         return DimensionResult(
@@ -250,8 +249,8 @@ def select_dimension(
         Fitted or not; it is not changed, and its ``n_components`` is ignored.
     X, y : array-like or DataFrame
     method : str
-        - ``"auto"``: the method that is most often right for this estimator, or ``"cv"`` if
-          `cv` or `groups` is given.
+        - ``"auto"``: ``"criterion"`` for ``FourierSDR``, unless `cv` or `groups` is given, and
+          otherwise ``"cv"``, which is most often right for the published estimators.
         - ``"cv"``: cross-validate a smoother on the first q directions, refitted in each fold.
         - ``"permutation"``: sequential permutation tests (Cook and Yin 2001).
         - ``"asymptotic"``: sequential chi-square tests for SIR, SAVE and PHD, for normal X.

@@ -9,7 +9,7 @@ from .._checks import check_count
 from .._data import Dataset
 from .._progress import Advance
 from .._typing import Array
-from ..estimators._base import Estimator
+from ..estimators._base import Estimate, Estimator
 from ..estimators._candidate import CandidateEstimator
 from ._inputs import with_params
 
@@ -64,6 +64,17 @@ def refits(
             yield counts[fitted], np.linalg.qr(directions[fitted])[0]
 
 
+def fit_quietly(estimator: Estimator, data: Dataset, **params: Any) -> Estimate:
+    """Fit a copy with some arguments changed, and without a progress bar of its own."""
+    quiet = {"progress": False} if hasattr(estimator, "progress") else {}
+    return with_params(estimator, **quiet, **params)._estimate(data)
+
+
+def fit_all(estimator: CandidateEstimator, data: Dataset) -> Estimate:
+    """Every eigenvector."""
+    return fit_quietly(estimator, data, n_components=None)
+
+
 def fit_basis(estimator: Estimator, data: Dataset, q: int) -> Array:
     """Orthonormal directions in whitened coordinates, with the dimension set to q."""
-    return np.linalg.qr(with_params(estimator, n_components=q)._estimate(data).basis)[0]
+    return np.linalg.qr(fit_quietly(estimator, data, n_components=q).basis)[0]

@@ -66,7 +66,7 @@ class TuningResult(Report):
     def _notes(self) -> list[str]:
         return [
             "The best setting has the least variability among the eligible ones, whose directions "
-            "predict held-out rows at least as well as those of the starting bandwidths."
+            "predict held-out rows a standard error better than those of the starting bandwidths."
         ]
 
 
@@ -101,7 +101,7 @@ class _Trials:
     def is_eligible(self, q: int, point: Point) -> bool:
         """Directions can be stable because they ignore y, so they must also predict it."""
         own, start = self._trial(q, point)[1], self._trial(q, self.start)[1]
-        return not self.folds.is_worse(own, start, margin=0)
+        return point == self.start or self.folds.is_worse(start, own, margin=1)
 
     def best(self, q: int, incumbent: Point, points: list[Point], advance: Advance) -> Point:
         best = incumbent if self.is_eligible(q, incumbent) else self.start
@@ -162,8 +162,8 @@ def tune_bandwidths(
 ) -> TuningResult:
     """Find the bandwidths whose subspace varies least over bootstrap resamples.
 
-    A setting competes only if its directions predict held-out rows at least as well as those of
-    the estimator's own bandwidths, which are kept if no candidate does better.
+    A setting competes only if its directions predict held-out rows better, by a standard error,
+    than those of the estimator's own bandwidths. These are kept if no candidate does better.
 
     Parameters
     ----------

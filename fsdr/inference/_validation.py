@@ -14,7 +14,6 @@ from .._data.predictors import as_array
 from .._data.response import factorize
 from .._typing import Array
 from ..estimators._base import Estimator
-from ..estimators._candidate import CandidateEstimator
 from ._resampling import fit_basis
 
 MAX_FOLDS = 1_000
@@ -123,7 +122,7 @@ class Folds:
 
     def __init__(
         self,
-        estimator: Estimator,
+        estimator: Any,
         data: Dataset,
         seed: int,
         cv: Any = 5,
@@ -146,10 +145,7 @@ class Folds:
         if not any(len(test) for _, _, test in self.splits):
             raise ValueError("cv holds out no rows.")
         self.weights = np.concatenate([rows.w[test] for _, _, test in self.splits])
-        targets_mean = getattr(estimator, "subspace", None) == "mean" or (
-            isinstance(estimator, CandidateEstimator) and estimator._targets_mean
-        )
-        plain, target = _targets(data, targets_mean)
+        plain, target = _targets(data, estimator._targets_mean)
         self._n_plain, self._targets = plain.shape[1], np.hstack([plain, target])
         self.null = self.losses([np.empty((data.rank, 0))] * len(self.splits))
 
@@ -191,7 +187,7 @@ class Folds:
             1 - w @ losses.target / (w @ self.null.target or 1),
         )
 
-    def is_worse(self, losses: Losses, other: Losses, margin: float = 1) -> bool:
+    def is_worse(self, losses: Losses, other: Losses, margin: float) -> bool:
         """Whether the target's loss exceeds the other's by `margin` standard errors."""
         gaps = losses.target - other.target
         mean = self.weights @ gaps / self.weights.sum()

@@ -7,8 +7,7 @@ import numpy as np
 from .._data import Dataset
 from .._progress import Advance
 from .._typing import Array
-from ..estimators._base import Estimator
-from ..estimators._candidate import CandidateEstimator
+from ..estimators._base import Estimate, Estimator
 from ._resampling import fit_basis, refits
 
 # Gets the counts and the bases of each batch of resamples.
@@ -67,14 +66,16 @@ def refitted_variability(
     return curve[-1], basis
 
 
-def spectrum(estimator: CandidateEstimator, data: Dataset) -> tuple[Array, Array]:
-    return estimator._eigen(estimator._candidate_matrix(data))
+def ladle(fit: Estimate, determinants: Array) -> Array:
+    """Luo and Li's criterion for q = 0, 1, ...: the next eigenvalue plus the variability.
 
-
-def ladle(eigenvalues: Array, determinants: Array) -> Array:
-    """Luo and Li's criterion for q = 0, 1, ...: the next eigenvalue plus the variability."""
-    sizes = eigenvalues**2 if eigenvalues.min() < -1e-9 * eigenvalues[0] else np.abs(eigenvalues)
+    The eigenvalues are scaled to sum to one, which would make noise look like signal. So the
+    first counts as zero if noise can explain it.
+    """
+    values = fit.attributes["eigenvalues_"]
+    sizes = values**2 if values.min() < -1e-9 * values[0] else np.abs(values)  # PHD's have signs
     shares = sizes[: len(determinants)] / (sizes.sum() or 1)
+    shares[0] *= 0 not in fit.weak
     return shares / (1 + shares.sum()) + determinants / (1 + determinants.sum())
 
 
