@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from .._checks import check_positive
+from .._checks import check_count, check_positive
 from .._data import Dataset
 from .._progress import Progress, track
 from .._seed import check_seed
@@ -128,13 +128,19 @@ def _published(
 
 
 def _refitted(
-    estimator: Estimator, data: Dataset, n_resamples: int, seed: int, progress: Progress
+    estimator: Estimator,
+    data: Dataset,
+    n_resamples: int,
+    seed: int,
+    progress: Progress,
+    most: int | None,
 ) -> tuple[Array, Array, _Resamples]:
     chosen = estimator.n_components
     if isinstance(chosen, str):
         chosen = max(fit_quietly(estimator, data).basis.shape[1], 1)
     check_within_rank(chosen, data)
-    kept, most = _Resamples(data, chosen, n_resamples), min(chosen + EXTRA_DIMENSIONS, data.rank)
+    kept = _Resamples(data, chosen, n_resamples)
+    most = min(max(most or chosen + EXTRA_DIMENSIONS, chosen), data.rank)
     with track(progress, most * n_resamples, "bootstrap") as advance:
         fits = [
             refitted_variability(
@@ -152,6 +158,7 @@ def bootstrap(
     *,
     n_resamples: int = 500,
     confidence_level: float = 0.95,
+    max_components: int | None = None,
     sample_weight: Any = None,
     random_state: int | None = 0,
     n_jobs: int | None = None,
@@ -168,6 +175,9 @@ def bootstrap(
     n_resamples : int
         At most 100,000.
     confidence_level : float
+    max_components : int, optional
+        The variability curve stops here, though not before the fitted dimension q. By default it
+        covers every dimension, or for ``FourierSDR``, which needs a bootstrap for each, q + 2.
     sample_weight : array-like of integers, optional
         How many times each row was observed.
     random_state : int or None
@@ -179,7 +189,6 @@ def bootstrap(
     Returns
     -------
     BootstrapResult
-        The variability covers every dimension, or for ``FourierSDR`` those up to q + 2.
 
     References
     ----------
@@ -200,13 +209,18 @@ def bootstrap(
     check_positive("confidence_level", confidence_level)
     if confidence_level >= 1:
         raise ValueError(f"confidence_level must be below 1, such as 0.95; got {confidence_level}.")
+    if max_components is not None:
+        check_count("max_components", max_components)
     seed = check_seed(random_state)
     with prepared(estimator, X, y, sample_weight, n_jobs) as data:
         if isinstance(estimator, CandidateEstimator):
             curve, basis, kept = _published(estimator, data, n_resamples, seed, progress)
         else:
-            curve, basis, kept = _refitted(estimator, data, n_resamples, seed, progress)
+            curve, basis, kept = _refitted(
+                estimator, data, n_resamples, seed, progress, max_components
+            )
         q, scale = basis.shape[1], data.whitening.scale
+        curve = curve[: max_components and max(max_components, q)]
         fitted = data.whitening.to_original(basis)
         directions = np.concatenate([batch[:, :, :q] for batch in kept.directions])
         shares = _shares(fitted, scale)

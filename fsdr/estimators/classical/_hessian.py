@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._backend import kernels
 from ..._data import Block, Dataset
+from ..._data.moments import centre
 from ..._data.response import Labels
 from ..._typing import Array
 from .._base import Estimate, check_within_rank
@@ -37,7 +38,7 @@ class Curvature:
 
 
 def _sums(target: Target, block: Block) -> tuple[float, Array, Array]:
-    X = block.X - target.mean
+    X = centre(block.X, target.mean)
     r = target.of(block, X)
     weighted = r * block.w
     return weighted @ r, weighted @ X, kernels().gram(X, X, weighted)

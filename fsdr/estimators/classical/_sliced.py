@@ -16,7 +16,7 @@ from ._slicing import Slices, slice_moments
 
 def _between(slices: Slices) -> Array:
     """The covariance of the slice means."""
-    return (slices.means.T * slices.shares) @ slices.means
+    return (slices.means.T * slices.shares).dot(slices.means)
 
 
 def _excess(slices: Slices, centred: bool) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._backend import kernels
 from ..._data import Block, Dataset
+from ..._data.moments import centre
 from ..._data.response import Labels
 from ..._typing import Array
 
@@ -46,14 +47,18 @@ def _cells(edges: list[Array] | None, y: Array) -> Array:
     return cells
 
 
-def _quantile_edges(y: Array, weights: Array, n_slices: int) -> Array:
+def _quantile_edges(y: Array, weights: Array | None, n_slices: int) -> Array:
     """The largest value of each slice but the last, so that ties stay together."""
-    order = y.argsort()
-    y, below = y[order], weights[order].cumsum()
+    if weights is None:  # sorting values is several times faster than sorting positions
+        y, below = np.sort(y), np.arange(1.0, len(y) + 1)
+    else:
+        order = y.argsort()
+        y, below = y[order], weights[order].cumsum()
     ends = (y[1:] > y[:-1]).nonzero()[0]
     if len(ends) >= n_slices:
-        cumulative, targets = below[ends], np.arange(1, n_slices) * (below[-1] / n_slices)
-        nearest = ((cumulative[1:] + cumulative[:-1]) / 2).searchsorted(targets * (1 + 1e-12))
+        # Twice each target, nudged so that rounding cannot decide between two equally near.
+        step, below = float(below[-1]) * (2 + 1e-12) / n_slices, below[ends]
+        nearest = (below[1:] + below[:-1]).searchsorted([step * k for k in range(1, n_slices)])
         ends = ends[nearest]  # a repeated edge makes an empty slice, which is merged away
     return y[ends]
 
@@ -69,7 +74,9 @@ def _edges(data: Dataset, n_slices: int) -> list[Array]:
             f"y has {len(centres)} columns, and slicing takes at most {MAX_RESPONSE_COLUMNS}. "
             "Use FourierSDR or FC, which need no slices."
         )
-    if data.n_rows <= EXACT_ROWS:
+    if data.n_rows <= EXACT_ROWS and data.in_memory and data.table.weights is None:
+        y, weights = data.table.y.rows(0, data.n_rows), None
+    elif data.n_rows <= EXACT_ROWS:
         y, weights = map(np.concatenate, zip(*data.sum(_response_of), strict=True))
     else:
         size = min(max(SAMPLE_CELLS // data.source.width, MIN_SAMPLE_ROWS), MAX_SAMPLE_ROWS)
@@ -86,9 +93,11 @@ def _sum_by_cell(
 ) -> tuple[Array, Array, Array]:
     """Sums of 1, x and xx' in each cell. Whitening them later costs less than whitening rows."""
     cells = _cells(edges, block.y)
+    if not second and n_cells <= FEW_EDGES:
+        members = (cells == np.arange(n_cells, dtype=np.uint16)[:, None]) * block.w
+        return members.sum(axis=1), members.dot(centre(block.X, mean)), np.zeros((n_cells, 0, 0))
     order, counts = cells.argsort(kind="stable"), np.bincount(cells, minlength=n_cells)
-    X, w, p = block.X.take(order, axis=0), block.w[order], len(mean)
-    X -= mean
+    X, w, p = centre(block.X.take(order, axis=0), mean), block.w[order], len(mean)
     sums, squares = np.zeros((n_cells, p)), np.zeros((n_cells, p * second, p * second))
     start, gram = 0, kernels().gram
     for cell, count in enumerate(counts.tolist()):
@@ -139,9 +148,11 @@ def slice_moments(data: Dataset, n_slices: int, second: bool) -> Slices:
             f"{n_cells:,} slices of {p:,} columns need more than the limit of "
             f"{MAX_MOMENT_CELLS:,} second moments. Use fewer slices or classes, or use SIR."
         )
-    moments = data.sum(partial(_sum_by_cell, edges, n_cells, whitening.mean, second))
+    moments = data.sum(
+        partial(_sum_by_cell, edges, n_cells, whitening.mean, second), min(n_cells, FEW_EDGES)
+    )
     merged = np.arange(n_cells)
-    if moments[0].min() < least:
+    if min(moments[0].tolist()) < least:
         merged = _merge(moments[0], edges is not None and len(edges) == 1, least)
         order = merged.argsort(kind="stable")
         starts = merged[order].searchsorted(np.arange(merged.max() + 1))
@@ -149,5 +160,5 @@ def slice_moments(data: Dataset, n_slices: int, second: bool) -> Slices:
     totals, sums, squares = moments
     if second:
         squares = whitening.matrix.T @ (squares / totals[:, None, None]) @ whitening.matrix
-    means = sums / totals[:, None] @ whitening.matrix
+    means = (sums / totals[:, None]).dot(whitening.matrix)
     return Slices(edges, merged, totals / data.n, means, squares)
