@@ -44,7 +44,7 @@ def fit_under_cap(name, n):
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     error = fsdr.subspace_distance(model, TRUTH, metric="sine")
     times = duration(seconds), duration(generating)
-    return name, f"{n:,}", passes, *times, f"{peak:.0f} MB", f"{error:.4f}"
+    return name, f"{n:,}", passes, *times, f"{peak:.0f} MB", f"{error:.2g}"
 
 
 def capped_rows(largest):
@@ -82,9 +82,9 @@ def main():
         ["estimator", "rows", "passes", "time", "of it generating", "process peak", "error (sine)"],
         capped_rows(largest),
     )
-    one, two = (cluster_times(largest // 5, n_workers) for n_workers in (1, 2))
+    one, two = (cluster_times(largest // 10, n_workers) for n_workers in (1, 2))
     print_table(
-        f"Dask workers of one thread, {largest // 5:,} x {P} in their memory",
+        f"Dask workers of one thread, {largest // 10:,} x {P} in their memory",
         ["estimator", "one worker", "two workers", "speed-up"],
         (
             (name, duration(slow), duration(fast), ratio(slow, fast))

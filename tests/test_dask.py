@@ -133,6 +133,8 @@ def test_bad_collections_are_named():
 def client():
     distributed = pytest.importorskip("distributed")
     with (
+        # A peer of a lost worker may wait this long before it gives up on it.
+        dask.config.set({"distributed.comm.timeouts.connect": "4s"}),
         distributed.LocalCluster(
             n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
         ) as cluster,
