@@ -7,7 +7,11 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
+#ifdef __clang__ /* it would apply GCC's pragma before inlining makes the counts constant */
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 
 typedef double vec __attribute__((vector_size(8 * LANES), may_alias));
