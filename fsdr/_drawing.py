@@ -109,9 +109,17 @@ def _point_style(count: int) -> dict[str, float]:
     return {"s": float(np.clip(9000 / count, 5, 20)), "linewidths": 0, "alpha": 0.75}
 
 
+def _jittered(values: Array) -> Array:
+    """Spread out a response of a few values, whose points would fall on a few lines."""
+    levels = np.unique(values)
+    if not 1 < len(levels) <= min(MAX_LEGEND, len(values) / 2):
+        return values
+    return values + np.diff(levels).min() * np.random.default_rng(0).uniform(-0.3, 0.3, len(values))
+
+
 def cloud(ax: Any, along: Array, response: Response) -> None:
     if len(along) <= MAX_POINTS:
-        ax.scatter(along, response.values, **_point_style(len(along)))
+        ax.scatter(along, _jittered(response.values), **_point_style(len(along)))
     else:
         # The scale starts below one row, so that a lone row shows.
         grid = _grid(along, response.values)
@@ -165,8 +173,7 @@ def class_strips(ax: Any, along: Array, response: Response, labelled: bool) -> N
     """A strip for each class: its points, jittered, or shading by its own density."""
     codes, classes = response.values, response.classes or []
     if len(along) <= MAX_POINTS:
-        heights = codes + np.random.default_rng(0).uniform(-0.3, 0.3, len(codes))
-        ax.scatter(along, heights, c=_colours(len(classes))[codes], **_point_style(len(along)))
+        ax.scatter(along, _jittered(codes), c=_colours(len(classes))[codes], **_point_style(len(along)))
     else:
         (edges, bins), side = _bins(along, CELLS), CELLS + 2
         counts = np.bincount(codes * side + bins, minlength=len(classes) * side).reshape(-1, side)

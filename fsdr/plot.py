@@ -86,7 +86,7 @@ def _view(model: Estimator, X: Any, y: Any, chosen: list[int]) -> tuple[Array, d
 def projections(
     model: Estimator, X: Any, y: Any, *, components: Sequence[int] | None = None, ax: Any = None
 ) -> Any:
-    """Draw y against each direction. Class labels get a strip each.
+    """Draw y against each direction. Class labels, or a few repeated values, get a strip each.
 
     Past 5,000 rows the points give way to shading by their density.
 
