@@ -188,6 +188,8 @@ def survey(source: Source, ddof: int = 0) -> Dataset:
     n, p = moments.total, source.width
     if min(n, n_rows) <= 1:
         raise _too_few_rows(n, n_rows, 1)
+    if n == np.inf:
+        raise ValueError("sample_weight is too large to add up in float64. Rescale it.")
     _check_magnitudes(moments, source.names, p)
     covariance = moments.scatter / (n - ddof)
     whitening = Whitening.of(moments.mean[:p], covariance[:p, :p])

@@ -63,6 +63,8 @@ def as_array(data: Any, argument: str) -> Array:
         array = np.asarray(data)
     except ValueError as error:
         raise ValueError(f"{argument} has rows of unequal length.") from error
+    if array.ndim == 0:
+        raise TypeError(f"{argument} must be an array or a table; got {type(data).__name__}.")
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {argument} must be real.")
     if array.dtype.kind in "US" and isinstance(data, list | tuple):
@@ -124,6 +126,10 @@ class Predictors:
         for dtype, kind in kinds.items():
             if kind.startswith(("object", "decimal")):
                 self._holds_objects = True
+            elif kind.startswith("sparse"):
+                raise TypeError(
+                    f"{self.describe(dtypes.index(dtype))} is sparse, and dense data is required."
+                )
             elif kind.startswith("interval") or not kind.startswith(
                 ("float", "double", "half", "int", "uint", "bool")
             ):
@@ -136,6 +142,8 @@ class Predictors:
 
     def describe(self, column: int) -> str:
         """Name a column for an error message."""
+        if self.width == 1 and self.argument != "X":
+            return self.argument
         label = repr(self.names[column]) if self.names else column
         return f"Column {label} of {self.argument}"
 
@@ -154,7 +162,7 @@ class Predictors:
             raise TypeError(f"{self.describe(column)} holds text, and must hold numbers.")
         try:
             return cells.astype(np.float64)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             raise TypeError(f"{self.describe(column)} must hold numbers: {error}.") from error
 
     def finite_rows(self, start: int, stop: int) -> Array:

@@ -25,7 +25,10 @@ def factorize(labels: Array) -> tuple[list[Hashable], Array]:
             distinct = np.union1d(distinct, missed)
             codes = distinct.searchsorted(labels)
         return distinct.tolist(), codes
-    position = {label: code for code, label in enumerate(dict.fromkeys(labels))}
+    try:
+        position = {label: code for code, label in enumerate(dict.fromkeys(labels))}
+    except TypeError as error:
+        raise TypeError(f"Each label must be a single value, such as a string: {error}.") from None
     return list(position), np.fromiter(map(position.__getitem__, labels), np.intp, len(labels))
 
 
@@ -44,11 +47,9 @@ def _holds_labels(column: Any) -> bool:
     head = np.asarray(row_slice(column, 0, 1000))
     if head.dtype.kind != "O":
         return head.dtype.kind in "bUST"
-    return any(
-        isinstance(cell, bool) or not isinstance(cell, Number)
-        for cell in head
-        if not _is_missing(cell)
-    )
+    # One number is enough, so that "n/a" among measurements is an error and not a class.
+    kinds = {type(cell) for cell in head if not _is_missing(cell)}
+    return bool(kinds) and not any(issubclass(kind, Number) for kind in kinds - {bool})
 
 
 class ResponseColumn:
