@@ -52,7 +52,7 @@ def coverage(name, model):
         lower, upper = result.intervals.T
         covered.extend(((lower <= truth) & (truth <= upper))[truth > 1e-9])
         seed += 1
-    return f"{model} {np.mean(covered):.1%}"
+    return np.mean(covered)
 
 
 if __name__ == "__main__":
@@ -60,7 +60,7 @@ if __name__ == "__main__":
         "Coverage of 95% intervals",
         ["estimator", "coverage by model"],
         (
-            [name, ", ".join(coverage(name, model) for model in CELLS[name])]
+            [name, ", ".join(f"{model} {coverage(name, model):.1%}" for model in CELLS[name])]
             for name in sys.argv[1:] or CELLS
         ),
     )

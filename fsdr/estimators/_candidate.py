@@ -15,6 +15,7 @@ Influence = Callable[[Block], Array]
 
 # A direction is weak unless its eigenvalue is this many times the next one left out.
 CLEAR_GAP = 1.5
+NEGLIGIBLE = 1e-12  # an eigenvalue or a gap this far below the largest is rounding error
 
 
 def whitening_share(Z: Array, matrix: Array, left: Array, right: Array) -> Array:
@@ -77,7 +78,7 @@ class CandidateEstimator(Estimator):
     def _decompose(self, matrix: Array, noise_level: float, **attributes: Any) -> Estimate:
         values, vectors = self._eigen(matrix)
         q, sizes = self.n_components or len(values), np.abs(values).tolist()
-        floor = max(noise_level, CLEAR_GAP * sizes[q] if q < len(sizes) else 1e-12 * sizes[0])
+        floor = max(noise_level, CLEAR_GAP * sizes[q] if q < len(sizes) else NEGLIGIBLE * sizes[0])
         weak = tuple(k for k in range(q) if sizes[k] <= floor)
         return Estimate(vectors[:, :q], {"eigenvalues_": values.copy(), **attributes}, weak=weak)
 

@@ -6,6 +6,7 @@ from .._data import Dataset
 from .._typing import Array
 
 SAMPLE_ROWS = 500  # a departure that these do not show is not a clear one
+FEW_ROWS = 50  # predictors that keep repeating this many rows are discrete
 CLEAR = 5  # standard errors
 
 
@@ -33,10 +34,13 @@ def breaks_assumption(data: Dataset, assumption: str | None) -> bool:
     if assumption is None:
         return False
     sample = data.sample(SAMPLE_ROWS)
-    Z = sample.Z
-    if sample.w.min() < sample.w.max():  # thin the lighter rows, so that the rest count alike
-        cutoff = np.quantile(sample.w, 0.9)
-        Z = Z[np.random.default_rng(0).random(len(Z)) * cutoff < sample.w]
+    _, first, copy_of = np.unique(sample.X, axis=0, return_index=True, return_inverse=True)
+    if len(first) <= FEW_ROWS and sample.w.sum() > 10 * len(first):
+        return True
+    # Merge copies and thin the lighter rows, so that the rest are independent and count alike.
+    weights = np.bincount(copy_of.ravel(), sample.w)
+    chances = weights / np.quantile(weights, 0.9)
+    Z = sample.Z[first[np.random.default_rng(0).random(len(first)) < chances]]
     if _unevenness(Z) > CLEAR:
         return True
     return assumption == "normal" and abs(_excess_kurtosis(Z)) > CLEAR

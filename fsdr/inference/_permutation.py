@@ -4,7 +4,7 @@ import numpy as np
 
 from .._data import Dataset, Table, survey
 from .._typing import Array
-from ..estimators._candidate import CandidateEstimator
+from ..estimators._candidate import NEGLIGIBLE, CandidateEstimator
 
 MAX_CELLS = 1 << 28  # of X with each row repeated by its weight: 2 GB
 # Besag and Clifford's (1991) rule: stop once this many permutations reach the observed statistic.
@@ -13,7 +13,7 @@ ENOUGH_EXCEEDANCES = 15
 
 def _next_eigenvalue(estimator: CandidateEstimator, data: Dataset, q: int) -> float:
     sizes = np.abs(estimator._eigen(estimator._candidate_matrix(data))[0])
-    return float(sizes[q]) if q < len(sizes) and sizes[q] > 1e-12 * sizes[0] else 0.0
+    return float(sizes[q]) if q < len(sizes) and sizes[q] > NEGLIGIBLE * sizes[0] else 0.0
 
 
 def permutation_test(

@@ -7,8 +7,7 @@ import numpy as np
 from .._checks import check_count
 from .._data import Predictors
 from .._typing import Array
-
-SMALLEST_GAP = 1e-12  # between singular values, as a share of the largest
+from ..estimators._candidate import NEGLIGIBLE
 
 
 class Perturbation(NamedTuple):
@@ -24,7 +23,7 @@ class Perturbation(NamedTuple):
     def of(cls, matrix: Array, q: int) -> "Perturbation":
         U, values, Rt = np.linalg.svd(matrix, full_matrices=len(matrix) > matrix.shape[1])
         values = np.append(values, np.zeros(len(U) + 1 - len(values)))
-        if values[q - 1] - values[q] <= SMALLEST_GAP * values[0]:
+        if values[q - 1] - values[q] <= NEGLIGIBLE * values[0]:
             raise ValueError(
                 f"The matrix does not determine {q} direction(s): its singular values {q} and "
                 f"{q + 1} are equal. Lower n_components."

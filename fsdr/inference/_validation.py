@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from .._data.predictors import as_array
 from .._data.response import factorize
 from .._typing import Array
 from ..estimators._base import Estimator
-from ._resampling import fit_basis
+from ..estimators._candidate import NEGLIGIBLE
+from ._resampling import fit_quietly
 
 MAX_FOLDS = 1_000
 MAX_SMOOTHED_ROWS = 20_000  # of a fold's training or held-out rows; the estimator gets them all
@@ -58,7 +59,10 @@ def _random_splits(
         ids = factorize(labels[data.whole.index])[1]
     if ids.max() < n_folds - 1:
         raise ValueError(f"cv={n_folds} is more than the {ids.max() + 1} distinct rows or groups.")
-    folds = rng.permutation(ids.max() + 1)[ids] % n_folds
+    # Dealing them out in order of y spreads a rare outcome over the folds.
+    y, w = data.whole.y.reshape(len(ids), -1)[:, 0], data.whole.w
+    order = np.lexsort([rng.random(ids.max() + 1), np.bincount(ids, w * y) / np.bincount(ids, w)])
+    folds = order.argsort()[ids] % n_folds
     for fold in range(n_folds):
         yield [folds != fold, folds == fold]
 
@@ -117,6 +121,13 @@ class Losses:
     target: Array
 
 
+class Side(NamedTuple):
+    """A fold's training or held-out rows in random order, with copies merged."""
+
+    rows: Array
+    weights: Array
+
+
 class Folds:
     """Splits of a dataset that keep all copies of a row on one side."""
 
@@ -135,31 +146,44 @@ class Folds:
         else:
             splits = _given_splits(data, cv, *given)
         copies = _row_ids(np.column_stack([rows.X, rows.y]))
-        order = rng.permutation(copies.max() + 1)[copies].argsort(kind="stable")
+        first = np.unique(copies, return_index=True)[1]
+        order = rng.permutation(len(first))
+
+        def side(mask: Array) -> Side:
+            totals = np.bincount(copies, rows.w * mask)
+            present = order[totals[order] > 0][:MAX_SMOOTHED_ROWS]
+            return Side(first[present], totals[present])
+
         self.data = data
-        self.splits: list[tuple[Array, ...]] = []  # a mask, then smoothed rows of each side
+        self.splits: list[tuple[Array, Side, Side]] = []
         for train, test in splits:
             train = train & ~np.isin(copies, copies[test])
-            first = [order[mask[order]][:MAX_SMOOTHED_ROWS] for mask in (train, test)]
-            self.splits.append((train, *first))
-        if not any(len(test) for _, _, test in self.splits):
+            if not train.any():
+                raise ValueError("cv leaves no training rows that are not copies of held-out ones.")
+            self.splits.append((train, side(train), side(test)))
+        if not any(len(test.rows) for _, _, test in self.splits):
             raise ValueError("cv holds out no rows.")
-        self.weights = np.concatenate([rows.w[test] for _, _, test in self.splits])
+        self.weights = np.concatenate([test.weights for _, _, test in self.splits])
         plain, target = _targets(data, estimator._targets_mean)
         self._n_plain, self._targets = plain.shape[1], np.hstack([plain, target])
         self.null = self.losses([np.empty((data.rank, 0))] * len(self.splits))
 
     def bases(self, estimator: Estimator, q: int) -> list[Array]:
-        """Each fold's directions from its training rows, in the whole data's coordinates."""
+        """Each fold's directions from its training rows, in the whole data's coordinates.
+
+        Those with no eigenvalue are arbitrary, and are left out.
+        """
         bases = []
         for train, _, _ in self.splits:
             try:
                 part = self.data.reweighted(self.data.whole.w * train)
-                basis = fit_basis(estimator, part, min(q, part.rank))
+                fit = fit_quietly(estimator, part, n_components=min(q, part.rank))
             except ValueError as error:
                 raise ValueError(
                     f"The training rows of a cross-validation fold cannot be fitted. {error}"
                 ) from None
+            sizes = np.abs(fit.attributes.get("eigenvalues_", np.ones(q)))
+            basis = fit.basis[:, : np.count_nonzero(sizes > NEGLIGIBLE * sizes[0])]
             bases.append(self.data.whitening.to_whitened(part.whitening.to_original(basis)))
         return bases
 
@@ -167,15 +191,15 @@ class Folds:
         """Of a smoother on each fold's directions, or with None of a linear fit on all of X."""
         rows, errors = self.data.whole, []
         for fold, (_, train, test) in enumerate(self.splits):
-            targets, w = self._targets[train], rows.w[train] / rows.w[train].mean()
-            Z = rows.Z[np.concatenate([train, test])]
+            targets, w = self._targets[train.rows], train.weights / train.weights.mean()
+            Z = rows.Z[np.concatenate([train.rows, test.rows])]
             if bases is None:
                 predicted = _ridge(Z, targets, w, len(w))[1]
             elif bases[fold].size:
                 predicted = _smooth(Z @ bases[fold], targets, w)
             else:
                 predicted = w @ targets / len(w)
-            errors.append((self._targets[test] - predicted) ** 2)
+            errors.append((self._targets[test.rows] - predicted) ** 2)
         plain, target = np.split(np.concatenate(errors), [self._n_plain], axis=1)
         return Losses(plain.sum(axis=1), target.sum(axis=1))
 

@@ -1,0 +1,125 @@
+"""Every method of select_dimension, on known dimensions and against R's dr."""
+
+import numpy as np
+import pytest
+
+import fsdr
+
+
+@pytest.mark.parametrize(
+    ("name", "estimator"),
+    [
+        ("SIR", fsdr.SIR(n_slices=6)),
+        ("SAVE", fsdr.SAVE(n_slices=6)),
+        ("PHD-r", fsdr.PHD(residuals=True)),
+    ],
+)
+def test_asymptotic_tests_match_r(name, estimator, golden_sample, expected):
+    result = fsdr.select_dimension(estimator, *golden_sample, method="asymptotic")
+    figures = expected["sample"][name]
+    np.testing.assert_allclose(result.statistic[:3], figures["dimension_statistic"], rtol=1e-9)
+    np.testing.assert_array_equal(result.df[:3], figures["dimension_df"])
+    np.testing.assert_allclose(result.criterion[:3], figures["dimension_pvalue"], atol=1e-9)
+    assert result.n_components == 1
+
+
+@pytest.mark.parametrize(
+    ("estimator", "method"),
+    [
+        *((fsdr.FC(), method) for method in ("auto", "ladle", "bootstrap", "permutation")),
+        *((fsdr.SIR(), method) for method in ("cv", "asymptotic")),
+        *((fsdr.FourierSDR(), method) for method in ("auto", "cv", "bootstrap")),
+    ],
+    ids=str,
+)
+def test_two_clear_directions_are_found(estimator, method):
+    X, y, _ = fsdr.datasets.make_quadrants(300, 8)
+    options = {"n_resamples": 40 if method == "permutation" else 5, "max_components": 3}
+    if method in ("auto", "cv"):
+        y = np.array(list("abcd"))[y.astype(int)]
+    assert fsdr.select_dimension(estimator, X, y, method=method, **options).n_components == 2
+
+
+@pytest.mark.parametrize("method", ["cv", "ladle", "permutation", "asymptotic"])
+def test_noise_seldom_has_a_direction(method):
+    rng = np.random.default_rng(0)
+    found = [
+        fsdr.select_dimension(
+            fsdr.SIR(),
+            rng.normal(size=(150, 4)),
+            rng.normal(size=150),
+            method=method,
+            n_resamples=20,
+        ).n_components
+        for _ in range(20)
+    ]
+    assert np.count_nonzero(found) <= 3
+
+
+@pytest.mark.parametrize(
+    "cv", [None, [(np.arange(k, 400, 2), np.arange(k + 1, 100, 2)) for k in (0, 1)]]
+)
+def test_copies_of_a_row_are_held_out_together(cv):
+    rng = np.random.default_rng(1)
+    rows = rng.integers(80, size=400)
+    X, y = rng.standard_normal((80, 8))[rows], rng.standard_normal(80)[rows]
+    result = fsdr.select_dimension(fsdr.FC(), X, y, cv=cv, max_components=4)
+    assert result.n_components == 0
+    assert result.score.max() < 0.05
+
+
+def test_weights_and_repeated_rows_score_alike():
+    X, y, _ = fsdr.datasets.make_quadrants(300, 8)
+    counts = np.random.default_rng(2).integers(0, 3, 300)
+    weighted = fsdr.select_dimension(fsdr.SIR(), X, y, sample_weight=counts)
+    repeated = fsdr.select_dimension(fsdr.SIR(), X.repeat(counts, axis=0), y.repeat(counts))
+    np.testing.assert_allclose(weighted.score, repeated.score, atol=1e-9)
+
+
+def test_groups_hide_what_only_a_rows_own_group_predicts():
+    rng = np.random.default_rng(3)
+    groups = np.arange(300) // 20
+    X = rng.standard_normal((15, 8))[groups] + 0.05 * rng.standard_normal((300, 8))
+    y = rng.standard_normal(15)[groups] + 0.1 * rng.standard_normal(300)
+    assert fsdr.select_dimension(fsdr.SIR(), X, y).n_components > 0
+    assert fsdr.select_dimension(fsdr.SIR(), X, y, groups=groups).n_components == 0
+    splitter = pytest.importorskip("sklearn.model_selection").GroupKFold(5)
+    assert fsdr.select_dimension(fsdr.SIR(), X, y, cv=splitter, groups=groups).n_components == 0
+
+
+def test_a_rare_outcome_is_spread_over_the_folds(golden_sample):
+    X = golden_sample[0]
+    for seed in range(10):
+        result = fsdr.select_dimension(fsdr.SIR(), X, np.arange(120) < 3, random_state=seed)
+        assert result.n_components == 0
+
+
+def test_scores_approach_the_share_of_variance_explained():
+    rng = np.random.default_rng(4)
+    X = rng.standard_normal((3000, 4))
+    y = X[:, 0] + X[:, 0] ** 2 + rng.standard_normal(3000)  # variances 1, 2 and 1
+    result = fsdr.select_dimension(fsdr.DR(), X, y)
+    assert result.score[1] == pytest.approx(0.75, abs=0.04)
+    assert result.linear_score == pytest.approx(0.25, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "options", "message"),
+    [
+        (fsdr.FC(), {"method": "elbow"}, "must be one of"),
+        (fsdr.FC(), {"method": "asymptotic"}, "no asymptotic test"),
+        (fsdr.FC(), {"method": "criterion"}, "FourierSDR's own"),
+        (fsdr.FourierSDR(), {"method": "ladle"}, "candidate matrix"),
+        (fsdr.FC(), {"method": "ladle", "cv": 3}, "method='cv' only"),
+        (fsdr.FC(), {"method": "permutation", "n_resamples": 10}, "Raise n_resamples"),
+        (fsdr.FC(), {"cv": 200}, "distinct rows"),
+        (fsdr.FC(), {"cv": "five"}, "number of folds"),
+        (fsdr.FC(), {"cv": []}, "no rows"),
+        (fsdr.FC(), {"cv": [([0], [999])]}, "row numbers"),
+        (fsdr.FC(), {"cv": [([], [0])]}, "no training rows"),
+        (fsdr.FC(), {"groups": [1, 2]}, "one entry for each row"),
+    ],
+)
+def test_refusals_name_the_cause(estimator, options, message, golden_sample):
+    with pytest.raises((TypeError, ValueError), match=message):
+        fsdr.select_dimension(estimator, *golden_sample, **options)
