@@ -13,6 +13,7 @@ as they fall free, and the bits do not depend on how many threads there are.
 """
 
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cython.parallel cimport prange, threadid
 from libc.math cimport log2
 from libc.stddef cimport ptrdiff_t
@@ -154,12 +155,20 @@ cdef int require(bint shapes_agree) except -1:
 cdef class Scratch:
     """Uninitialised doubles, aligned for any vector."""
 
-    cdef Stack memory
+    cdef void *memory
     cdef double *data
 
-    def __cinit__(self, ptrdiff_t count):
-        self.memory = as_stack(np.empty(count + 7), 1)
-        self.data = <double *>((<uintptr_t>self.memory.first.data + 63) // 64 * 64)
+    def __dealloc__(self):
+        PyMem_Free(self.memory)
+
+
+cdef Scratch allocate(ptrdiff_t count):
+    cdef Scratch scratch = Scratch.__new__(Scratch)
+    scratch.memory = PyMem_Malloc(count * sizeof(double) + 63)
+    if not scratch.memory:
+        raise MemoryError(f"Unable to allocate {count * sizeof(double)} bytes of scratch.")
+    scratch.data = <double *>((<uintptr_t>scratch.memory + 63) // 64 * 64)
+    return scratch
 
 
 cdef class Cloud:
@@ -181,7 +190,7 @@ cdef class Cloud:
             self.factors = as_stack(factors, 2, batched)
             require(self.factors.count == self.points.count)
             require(self.factors.first.rows == self.rows and self.factors.first.columns > 0)
-        self.offsets = Scratch(self.rows)
+        self.offsets = allocate(self.rows)
 
     cdef cloud prepare(self, ptrdiff_t index) noexcept nogil:
         cdef cloud side
@@ -245,7 +254,7 @@ def pair_product(left, right, values, int threads=1):
     cdef ptrdiff_t strips = (n + STRIP - 1) // STRIP, size = pair_scratch(d + c + k)
     cdef double work = <double>n * m * (d + c + k + 10) / (1 + job.triangle)
     threads = <int>max(1, min(threads, strips, work / WORK_PER_THREAD))
-    cdef Scratch scratch = Scratch(threads * size), shares = Scratch(strips * m)
+    cdef Scratch scratch = allocate(threads * size), shares = allocate(strips * m)
     cdef double *total
     cdef ptrdiff_t index, strip, j
     with nogil:
@@ -268,7 +277,7 @@ def waves(points, frequencies):
     require(x.first.columns == f.first.columns)
     result = np.empty((x.first.rows, 2 * f.first.rows))
     cdef Stack out = as_stack(result, 2)
-    cdef Scratch scratch = Scratch(wave_scratch(x.first.columns, 0))
+    cdef Scratch scratch = allocate(wave_scratch(x.first.columns, 0))
     with nogil:
         active.waves(x.first, f.first, out.first, scratch.data)
     return result
@@ -279,7 +288,7 @@ def wave_sums(points, frequencies, values):
     require(x.first.columns == f.first.columns and x.first.rows == v.first.rows)
     result = np.empty((2 * f.first.rows, v.first.columns))
     cdef Stack out = as_stack(result, 2)
-    cdef Scratch scratch = Scratch(wave_scratch(x.first.columns, v.first.columns))
+    cdef Scratch scratch = allocate(wave_scratch(x.first.columns, v.first.columns))
     with nogil:
         active.wave_sums(x.first, f.first, v.first, out.first, scratch.data)
     return result
@@ -292,7 +301,7 @@ def bumps(points, centres, precisions=None):
     require(precisions is None or p.first.columns == c.first.rows)
     result = np.empty((x.first.rows, c.first.rows))
     cdef Stack out = as_stack(result, 2)
-    cdef Scratch scratch = Scratch(bump_scratch(c.first.rows, c.first.columns))
+    cdef Scratch scratch = allocate(bump_scratch(c.first.rows, c.first.columns))
     with nogil:
         active.bumps(x.first, c.first, p.first.data, out.first, scratch.data)
     return result
@@ -307,7 +316,7 @@ def gram(left, right, weights=None):
     require(weights is None or (w.count == a.count and w.first.columns == a.first.rows))
     result = np.empty(left.shape[:batched] + (a.first.columns, b.first.columns))
     cdef Stack out = as_stack(result, 2, batched)
-    cdef Scratch scratch = Scratch(gram_scratch(a.first.columns, b.first.columns))
+    cdef Scratch scratch = allocate(gram_scratch(a.first.columns, b.first.columns))
     cdef ptrdiff_t i
     with nogil:
         for i in range(a.count):
@@ -320,7 +329,7 @@ def inverse_root(symmetric):
     require(a.first.rows == a.first.columns)
     result = np.empty((a.first.rows, a.first.rows))
     cdef Stack out = as_stack(result, 2)
-    cdef Scratch scratch = Scratch(root_scratch(a.first.rows))
+    cdef Scratch scratch = allocate(root_scratch(a.first.rows))
     cdef bint is_definite
     with nogil:
         is_definite = active.inverse_root(a.first, out.first, scratch.data)

@@ -255,6 +255,12 @@ def test_auto_takes_the_sketch_only_where_it_pays(n, p, settings, solver):
     assert model._solver(model._survey(Table(*sample(n, p)))) == solver
 
 
+def test_auto_refuses_hours_of_work(monkeypatch):
+    monkeypatch.setattr(_estimators, "MAX_AUTO_WORK", 1e9)
+    with pytest.raises(ValueError, match="Lower sigma_w2 to about 0.05"):
+        fsdr.FC(sigma_w2=1.0).fit(*sample(50_001, 20))
+
+
 def chunks(X, y):
     return lambda: zip(np.array_split(X, 4), np.array_split(y, 4), strict=True)
 

@@ -10,6 +10,7 @@ from ..._checks import check_choice, check_count, check_positive
 from ..._data import Chunks, Dataset, Source, Table
 from ..._data.response import Labels
 from ..._progress import Progress
+from ..._seed import check_seed
 from ..._typing import Array
 from .._base import Estimate, check_within_rank
 from .._candidate import CandidateEstimator, Influence
@@ -28,6 +29,7 @@ from ._sketch import (
 )
 
 ALWAYS_EXACT_ROWS = 50_000
+MAX_AUTO_WORK = 2e14  # multiply-adds: over two hours of one core
 # Past these the pair weights are all one or all zero, and rounding decides the answer.
 BANDWIDTH_RANGE = 1e-12, 1e6
 
@@ -66,7 +68,7 @@ class FourierEstimator(CandidateEstimator):
     density: Density
     solver: str
     n_frequencies: int | None
-    random_state: int
+    random_state: int | None
     progress: Progress
     solver_: str
 
@@ -87,7 +89,7 @@ class FourierEstimator(CandidateEstimator):
         check_choice("solver", self.solver, ("auto", "exact", "sketch"))
         if self.n_frequencies is not None:
             check_count("n_frequencies", self.n_frequencies)
-        check_count("random_state", self.random_state, low=0)
+        check_seed(self.random_state)
 
     def _survey(self, source: Source) -> Dataset:
         if not isinstance(source, Table):
@@ -108,9 +110,8 @@ class FourierEstimator(CandidateEstimator):
 
     def _is_coarse(self, kernel: PairKernel) -> bool:
         """Whether the default sketch stops short of the size that this kernel needs."""
-        return (
-            not self.n_frequencies and default_frequencies(kernel) < needed_frequencies(kernel) / 2
-        )
+        shortfall = needed_frequencies(kernel) / default_frequencies(kernel)
+        return self.n_frequencies is None and shortfall > 2
 
     def _solver(self, data: Dataset) -> str:
         if self.solver != "auto":
@@ -118,14 +119,21 @@ class FourierEstimator(CandidateEstimator):
         if data.n_rows <= ALWAYS_EXACT_ROWS:
             return "exact"
         kernel = self._kernel(data)
-        slower = sketch_cost(kernel, self._frequency_count(kernel)) > exact_cost(
-            kernel, data.n_rows
-        )
-        return "exact" if data.in_memory and (slower or self._is_coarse(kernel)) else "sketch"
+        cost = exact_cost(kernel, data.n_rows)
+        is_faster = sketch_cost(kernel, self._frequency_count(kernel)) < cost
+        if not data.in_memory or (is_faster and not self._is_coarse(kernel)):
+            return "sketch"
+        if cost * data.n_rows > MAX_AUTO_WORK:
+            raise ValueError(
+                f"These bandwidths are too large for the sketch on {data.rank} predictors, and the "
+                f"exact sum over {data.n_rows:,} rows would take hours. Lower sigma_w2 to about "
+                f"{1 / data.rank:.2g}, or set solver to 'exact' or 'sketch'."
+            )
+        return "exact"
 
     def _sketch(self, data: Dataset) -> Sketch:
         kernel = self._kernel(data)
-        return draw_sketch(kernel, self._frequency_count(kernel), self.random_state)
+        return draw_sketch(kernel, self._frequency_count(kernel), check_seed(self.random_state))
 
     def _candidate_matrix(self, data: Dataset, progress: Progress = None) -> Array:
         if self._solver(data) == "exact":
@@ -210,7 +218,7 @@ class FC(FourierEstimator):
         The size of the sketch. The default grows with the number of predictors and `sigma_w2`.
     response : {"auto", "numeric", "labels"}, default "auto"
         "auto" reads strings, booleans and categoricals as labels, and all numbers as numeric.
-    random_state : int, default 0
+    random_state : int or None, default 0
         The seed of the sketch's frequencies.
     n_jobs : int, optional
         The most threads to use. By default, all usable cores.
@@ -252,7 +260,7 @@ class FC(FourierEstimator):
         solver: str = "auto",
         n_frequencies: int | None = None,
         response: str = "auto",
-        random_state: int = 0,
+        random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: Progress = False,
     ) -> None:
@@ -302,7 +310,7 @@ class FM(FourierEstimator):
         solver: str = "auto",
         n_frequencies: int | None = None,
         response: str = "auto",
-        random_state: int = 0,
+        random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: Progress = False,
     ) -> None:
