@@ -125,6 +125,12 @@ def test_it_warns_where_the_predictors_break_the_assumption(estimator, design, i
     assert len(recwarn) == is_broken
 
 
+@pytest.mark.parametrize("shape", [(40, 2), (150, 100), (2000, 150)])
+def test_normal_predictors_of_any_shape_raise_no_caution(shape):
+    X = np.random.default_rng(0).standard_normal(shape)
+    assert plain(fsdr.PHD(1), X, X[:, 0] ** 2, features=1).caution is None
+
+
 @pytest.mark.parametrize("estimator", [fsdr.FC(2), fsdr.SAVE(2)], ids=repr)
 def test_dask_rows_give_the_same_statistic(estimator, sample):
     da = pytest.importorskip("dask.array")

@@ -116,9 +116,9 @@ def wald_test(
         permutations is its degrees of freedom. False gives the published statistic, which is
         faster and not random, but needs thousands of rows to hold its level on a group.
     n_resamples : int
-        The correction uses ``n_resamples / df`` permutations, and at least 10. FC and FM with a
-        density other than ``"normal"`` take their covariance from `n_resamples` bootstrap
-        resamples, with no correction.
+        The correction uses ``n_resamples / df`` permutations, fewer beyond 20 predictors, and at
+        least 10. FC and FM with a density other than ``"normal"`` take their covariance from
+        `n_resamples` bootstrap resamples, with no correction.
     sample_weight, random_state, n_jobs, progress
         As in :func:`bootstrap`.
 

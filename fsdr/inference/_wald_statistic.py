@@ -18,6 +18,7 @@ from ._singular import Perturbation
 # The correction is measured on this many rows at most, or this many for each predictor.
 CORRECTION_ROWS, ROWS_PER_PREDICTOR = 1_000, 10
 MIN_PERMUTATIONS = 10
+NARROW = 20  # with more predictors than this, each permutation is dear and fewer are drawn
 NEGLIGIBLE_SHARE = 0.02  # of the rows: the correction would be a fiftieth of the sample's
 
 
@@ -90,7 +91,8 @@ def corrected_statistic(
         sample.y[rows],
         "labels" if data.is_labels else "numeric",
     )
-    rng, count, draws = np.random.default_rng(seed), max(MIN_PERMUTATIONS, n_resamples // df), []
+    count = max(MIN_PERMUTATIONS, int(n_resamples / df * min(1, NARROW / data.rank)))
+    rng, draws = np.random.default_rng(seed), []
     with track(progress, count, "permutations") as advance:
         for _ in range(count):
             try:

@@ -17,6 +17,7 @@ import numpy as np
 from ... import _threads
 from ..._backend import kernels
 from ..._data import Block, Dataset
+from ..._data.table import block_rows
 from ..._typing import Array
 from .._candidate import Influence
 from ._kernel import PairKernel
@@ -197,8 +198,12 @@ def _sketched_direct(
 ) -> Array:
     """t = Re sum over frequencies of exp(i f.point) (terms[0] - l.z terms[1] - u.z terms[2])."""
     points, factors = sketch.rows(block)
-    waves = kernels().waves(points, sketch.frequencies)
-    sums = (terms.reshape(-1, terms.shape[-1]) @ waves.T).reshape(*terms.shape[:-1], -1)
+    flat, step = terms.reshape(-1, terms.shape[-1]), block_rows(terms.shape[-1])
+    parts = [
+        flat @ kernels().waves(points[start : start + step], sketch.frequencies).T
+        for start in range(0, len(points), step)
+    ]
+    sums = np.hstack(parts).reshape(*terms.shape[:-1], -1)
     constant, of_left, of_right = np.einsum("jqkcn,nc->jqkn", sums, factors)
     return constant - (left @ block.Z.T) * of_left - (right @ block.Z.T) * of_right
 
