@@ -4,6 +4,7 @@ from ._reference import instruction_set as instruction_set
 from ._reference import inverse_root as inverse_root
 from ._reference import openmp_threads as openmp_threads
 from ._reference import pair_product as pair_product
+from ._reference import project as project
 from ._reference import wave_sums as wave_sums
 from ._reference import waves as waves
 

@@ -48,12 +48,14 @@ cdef extern from "_simd/platform.h" nogil:
         void wave_sums(matrix, matrix, matrix, matrix, double *) nogil
         void bumps(matrix, matrix, const double *, matrix, double *) nogil
         void gram(matrix, matrix, const double *, matrix, double *) nogil
+        void project(matrix, const double *, matrix, matrix, double *) nogil
         bint inverse_root(matrix, matrix, double *) nogil
 
     ptrdiff_t pair_scratch(ptrdiff_t)
     ptrdiff_t wave_scratch(ptrdiff_t, ptrdiff_t)
     ptrdiff_t bump_scratch(ptrdiff_t, ptrdiff_t)
     ptrdiff_t gram_scratch(ptrdiff_t, ptrdiff_t)
+    ptrdiff_t project_scratch(ptrdiff_t, ptrdiff_t)
     ptrdiff_t root_scratch(ptrdiff_t)
     const kernel_set *supported_set(int)
     int thread_limit()
@@ -324,15 +326,32 @@ def gram(left, right, weights=None):
     return result
 
 
-def inverse_root(symmetric):
-    cdef Stack a = as_stack(symmetric, 2)
-    require(a.first.rows == a.first.columns)
-    result = np.empty((a.first.rows, a.first.rows))
-    cdef Stack out = as_stack(result, 2)
-    cdef Scratch scratch = allocate(root_scratch(a.first.rows))
-    cdef bint is_definite
+def project(points, origin, directions):
+    cdef bint batched = points.ndim == 3
+    cdef Stack x = as_stack(points, 2, batched), o = as_stack(origin, 1, batched)
+    cdef Stack b = as_stack(directions, 2, batched)
+    require(x.count == o.count == b.count and x.first.columns == o.first.columns == b.first.rows)
+    result = np.empty(points.shape[:batched] + (x.first.rows, b.first.columns))
+    cdef Stack out = as_stack(result, 2, batched)
+    cdef Scratch scratch = allocate(project_scratch(b.first.rows, b.first.columns))
+    cdef ptrdiff_t i
     with nogil:
-        is_definite = active.inverse_root(a.first, out.first, scratch.data)
-    if not is_definite:
+        for i in range(x.count):
+            active.project(x.at(i), o.at(i).data, b.at(i), out.at(i), scratch.data)
+    return result
+
+
+def inverse_root(symmetric):
+    cdef bint batched = symmetric.ndim == 3
+    cdef Stack a = as_stack(symmetric, 2, batched)
+    require(a.first.rows == a.first.columns)
+    result = np.empty(symmetric.shape)
+    cdef Stack out = as_stack(result, 2, batched)
+    cdef Scratch scratch = allocate(root_scratch(a.first.rows))
+    cdef ptrdiff_t i = 0
+    with nogil:
+        while i < a.count and active.inverse_root(a.at(i), out.at(i), scratch.data):
+            i += 1
+    if i < a.count:
         raise np.linalg.LinAlgError("Matrix is not positive definite")
     return result

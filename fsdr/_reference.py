@@ -131,13 +131,21 @@ def gram(left: Array, right: Array, weights: Array | None = None) -> Array:
     return left.swapaxes(-1, -2) @ (right if weights is None else right * weights[..., None])
 
 
+def project(points: Array, origin: Array, directions: Array) -> Array:
+    """Return ``(points - origin) @ directions``: (n, d), (d,), (d, k) -> (n, k).
+
+    All arrays may share one leading batch axis.
+    """
+    return (points - origin[..., None, :]) @ directions
+
+
 def inverse_root(symmetric: Array) -> Array:
     """Return the lower triangular R with ``R.T @ R`` the inverse of a positive definite matrix.
 
-    Any other matrix raises ``numpy.linalg.LinAlgError``.
+    Any other matrix raises ``numpy.linalg.LinAlgError``. There may be a leading batch axis.
     """
     root = np.linalg.cholesky(symmetric)
-    if not np.isfinite(root.trace()):
+    if not np.isfinite(root).all():
         raise np.linalg.LinAlgError("Matrix is not positive definite")
     # LU leaves an upper triangle alone, so the inverse of the transpose is exactly triangular.
-    return np.linalg.inv(root.T).T.copy()
+    return np.linalg.inv(root.swapaxes(-1, -2)).swapaxes(-1, -2).copy()

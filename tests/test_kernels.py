@@ -99,6 +99,8 @@ def test_inverse_root_inverts_the_cholesky_factor(m):
     root = kernels().inverse_root(rows.T @ rows)
     assert_close(root @ np.linalg.cholesky(rows.T @ rows), np.eye(m))
     assert not np.triu(root, 1).any()
+    batch = kernels().inverse_root(np.array([rows.T @ rows, 4 * np.eye(m)]))
+    assert_close(batch, np.array([root, np.eye(m) / 2]))
 
 
 @pytest.mark.parametrize("last", [0.0, -1.0, np.nan, np.inf])
@@ -128,6 +130,18 @@ def test_gram_takes_a_batch():
     rng = np.random.default_rng(0)
     left, right, w = (rng.standard_normal((3, 70, *rest)) for rest in [[9], [4], []])
     assert_close(kernels().gram(left, right, w), np.einsum("bia,bic,bi->bac", left, right, w))
+
+
+@pytest.mark.parametrize(
+    ("batch", "n", "d", "k"), [((), 0, 2, 2), ((), 1, 1, 1), ((), 131, 70, 67), ((2,), 65, 9, 3)]
+)
+@pytest.mark.parametrize("shape", [np.asarray, np.triu, np.zeros_like])
+def test_project_subtracts_before_it_multiplies(batch, n, d, k, shape):
+    rng = np.random.default_rng(n)
+    points, origin, B = (rng.standard_normal(batch + rest) for rest in [(n, d), (d,), (d, k)])
+    points, origin = points + 1e9, origin + 1e9
+    expected = (points - origin[..., None, :]) @ shape(B)
+    assert_close(kernels().project(points, origin, shape(B)), expected)
 
 
 def unaligned(array):
@@ -170,6 +184,8 @@ def test_mismatched_shapes_are_refused():
         ("bumps", (x, narrow)),
         ("bumps", (x, x, np.ones(4))),
         ("inverse_root", (x,)),
+        ("project", (x, np.ones(2), x.T)),
+        ("project", (x, np.ones(3), x)),
         ("waves", (x, narrow)),
         ("wave_sums", (x, x, short)),
         ("pair_product", ((x, None, None), None, short)),

@@ -39,6 +39,8 @@ typedef struct {
     void (*bumps)(matrix points, matrix centres, const double *precisions, matrix result,
                   double *scratch);
     void (*gram)(matrix left, matrix right, const double *weights, matrix result, double *scratch);
+    void (*project)(matrix points, const double *origin, matrix map, matrix result,
+                    double *scratch);
     /* Returns whether A is positive definite. */
     int (*inverse_root)(matrix A, matrix result, double *scratch);
 } kernel_set;
@@ -62,6 +64,10 @@ static inline ptrdiff_t bump_scratch(ptrdiff_t centres, ptrdiff_t columns) {
 
 static inline ptrdiff_t gram_scratch(ptrdiff_t left_columns, ptrdiff_t right_columns) {
     return round_up(right_columns, MAX_PANEL) * left_columns + TILE * MAX_PANEL;
+}
+
+static inline ptrdiff_t project_scratch(ptrdiff_t rows, ptrdiff_t columns) {
+    return gram_scratch(rows, columns) + TILE * round_up(rows, MAX_PANEL) + columns;
 }
 
 static inline ptrdiff_t root_scratch(ptrdiff_t rows) {

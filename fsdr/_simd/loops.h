@@ -68,8 +68,9 @@ static TARGET void pair_strip(const pair_job *job, ptrdiff_t first, double *colu
             const int on_diagonal = job->triangle && i >= j;
             const ptrdiff_t begin = on_diagonal ? i : j, count = end - begin;
             if (count <= 0) break;
-            dot_rows(points + a * d, right.points, begin, count, offsets + a, tile);
-            if (c) dot_rows(factors + a * c, right.factors, begin, count, &zero_line, scales);
+            multiply(row_dots(points + a * d, right.points, begin, count, offsets + a, tile));
+            if (c)
+                multiply(row_dots(factors + a * c, right.factors, begin, count, &zero_line, scales));
             const ptrdiff_t masked = on_diagonal ? least(PANEL, count) : 0;
             if (masked) mask_diagonal(scales, masked, c > 0);
             const ptrdiff_t scaled = c ? count : masked;
@@ -90,7 +91,7 @@ static TARGET void pair_strip(const pair_job *job, ptrdiff_t first, double *colu
 /* The waves of a panel of frequencies, in units of pi, at `count` points. */
 INLINE void wave_tile(const line *frequencies, matrix points, ptrdiff_t first, ptrdiff_t count,
                       line *cosines, line *sines) {
-    dot_rows(frequencies, points, first, count, &zero_line, cosines);
+    multiply(row_dots(frequencies, points, first, count, &zero_line, cosines));
     for (ptrdiff_t i = 0; i < count; i++)
         EACH_VECTOR(v) cos_sin_pi(cosines[i].part[v], &cosines[i].part[v], &sines[i].part[v]);
 }
@@ -174,7 +175,7 @@ static TARGET void gram(matrix left, matrix right, const double *weights, matrix
             for (ptrdiff_t i = first; i < first + count; i++)
                 load_line(tile + (i - first), row_of(right, i) + c, weights ? weights[i] : 1, b - c);
             product p = row_combination(tile, left, first, count, sums + c / PANEL * a);
-            p.high = (least(PANEL, b - c) + LANES - 1) / LANES;
+            p.high = vectors_for(b - c);
             if (symmetric) p.count = least(a, c + LANES);
             multiply(p);
             /* Down the diagonal, each further LANES rows of the result need one vector fewer. */
@@ -190,6 +191,36 @@ static TARGET void gram(matrix left, matrix right, const double *weights, matrix
         for (ptrdiff_t c = 0; c < b; c += PANEL)
             store_line(row_of(result, i) + c, sums + c / PANEL * a + i, b - c);
         for (ptrdiff_t j = 0; symmetric && j < i; j++) row_of(result, i)[j] = row_of(result, j)[i];
+    }
+}
+
+static TARGET void project(matrix points, const double *origin, matrix map, matrix result,
+                           double *scratch) {
+    const ptrdiff_t d = map.rows, k = map.columns, panels = (k + PANEL - 1) / PANEL;
+    line *tile = take(&scratch, TILE), *columns = take(&scratch, panels * d);
+    const matrix centred = {scratch, TILE, d, round_up(d, LANES)};
+    ptrdiff_t *depths = (ptrdiff_t *)row_of(centred, TILE);
+    for (ptrdiff_t a = 0; a < panels; a++) {
+        depths[a] = 0; /* a whitening is triangular, so most panels end in rows of zeros */
+        for (ptrdiff_t i = 0; i < d; i++) {
+            load_line(columns + a * d + i, row_of(map, i) + a * PANEL, 1, k - a * PANEL);
+            if (memcmp(columns + a * d + i, &zero_line, sizeof(line))) depths[a] = i + 1;
+        }
+    }
+    for (ptrdiff_t first = 0; first < points.rows; first += TILE) {
+        const ptrdiff_t count = least(TILE, points.rows - first);
+        for (ptrdiff_t i = 0; i < count; i++)
+            for (ptrdiff_t c = 0; c < d; c += LANES)
+                *(vec *)(row_of(centred, i) + c) =
+                    load_first(row_of(points, first + i) + c, d - c) - load_first(origin + c, d - c);
+        for (ptrdiff_t a = 0, c = 0; a < panels; a++, c += PANEL) {
+            product p = row_dots(columns + a * d, centred, 0, count, &zero_line, tile);
+            p.depth = depths[a];
+            p.high = vectors_for(k - c);
+            multiply(p);
+            for (ptrdiff_t i = 0; i < count; i++)
+                store_line(row_of(result, first + i) + c, tile + i, k - c);
+        }
     }
 }
 
@@ -239,4 +270,5 @@ static TARGET int inverse_root(matrix A, matrix result, double *scratch) {
     return 1;
 }
 
-const kernel_set KERNEL_SET = {NAME, pair_strip, waves, wave_sums, bumps, gram, inverse_root};
+const kernel_set KERNEL_SET = {NAME, pair_strip, waves, wave_sums, bumps, gram, project,
+                               inverse_root};

@@ -17,6 +17,7 @@ static const line zero_line;
 
 INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 INLINE double *row_of(matrix m, ptrdiff_t i) { return m.data + i * m.stride; }
+INLINE int vectors_for(ptrdiff_t lanes) { return (least(PANEL, lanes) + LANES - 1) / LANES; }
 INLINE double *lanes_of(line *l) { return (double *)l; }
 
 /* The first `count` numbers, or PANEL if there are more, times `scale`; the rest are zero. */
@@ -102,12 +103,12 @@ static TARGET __attribute__((noinline)) void multiply(product p) {
     }
 }
 
-/* out[j] = *start + the dot product of each packed row with row `first + j` of m. */
-INLINE void dot_rows(const line *panel, matrix m, ptrdiff_t first, ptrdiff_t count,
-                     const line *start, line *out) {
-    multiply((product){.panel = panel, .depth = m.columns, .count = count, .high = VECTORS,
-                       .numbers = row_of(m, first), .j_step = m.stride, .k_step = 1,
-                       .start = start, .out = out});
+/* The product that sets out[j] to *start + each packed row's dot with row `first + j` of m. */
+INLINE product row_dots(const line *panel, matrix m, ptrdiff_t first, ptrdiff_t count,
+                        const line *start, line *out) {
+    return (product){.panel = panel, .depth = m.columns, .count = count, .high = VECTORS,
+                     .numbers = row_of(m, first), .j_step = m.stride, .k_step = 1,
+                     .start = start, .out = out};
 }
 
 /* The product that adds tile[i] * m[first + i][j] to sums[j], over i < count. */

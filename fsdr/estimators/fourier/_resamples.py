@@ -37,21 +37,20 @@ def resampled_matrices(data: Dataset, kernel: PairKernel, counts: Array) -> tupl
         rows = _drawn_rows(counts)
     n = counts.sum(axis=1)[:, None, None]
     weights = counts.take(rows + counts.shape[1] * np.arange(len(rows))[:, None])[:, None] / n
-    distinct = np.count_nonzero(counts, axis=1)
-    unbiased = weights * (n / (n - data.ddof))
+    unbiased = n / (n - data.ddof)
 
     Z, v = whole.Z.take(rows, axis=0), kernel.response(whole).take(rows, axis=0)
-    Z -= (weights @ Z).repeat(rows.shape[1], axis=1)  # faster than broadcasting short rows
-    root = np.linalg.cholesky(kernels().gram(Z, Z, unbiased[:, 0]))
+    means = weights @ Z  # small beside the spread, so one pass gives the covariance
+    covariances = kernels().gram(Z, Z, weights[:, 0]) - means.swapaxes(1, 2) * means
+    whitenings = kernels().inverse_root(unbiased * covariances).swapaxes(1, 2)
     v = v - weights @ v
-    variances = unbiased @ (v * v)
+    variances = unbiased * (weights @ (v * v))
     if (
-        distinct.min() <= data.rank + 1
-        or root.diagonal(axis1=1, axis2=2).min() ** 2 < LEAST_VARIANCE
+        np.count_nonzero(weights, axis=2).min() <= data.rank + 1
+        or whitenings.diagonal(axis1=1, axis2=2).max() ** 2 > 1 / LEAST_VARIANCE
         or (variances.max(axis=2) if data.is_labels else variances).min() < LEAST_VARIANCE
     ):
         raise np.linalg.LinAlgError("A resample is degenerate.")
-    whitenings = np.linalg.inv(root.swapaxes(1, 2))
-    Z = Z @ whitenings
+    Z = kernels().project(Z, means[:, 0], whitenings)
     cloud = kernel.cloud(Z, v if data.is_labels else v / np.sqrt(variances), weights[:, 0])
     return single_slab_matrix(Slab(cloud, Z, data.rank, classes), kernel.sigma_w2), whitenings
