@@ -17,6 +17,8 @@ from .estimators.refined import FourierSDR as FourierSDR
 from .inference._bootstrap import bootstrap as bootstrap
 from .inference._covariance import candidate_covariance as candidate_covariance
 from .inference._dimension import select_dimension as select_dimension
+from .inference._features import feature_tests as feature_tests
+from .inference._features import select_features as select_features
 from .inference._singular import singular_vector_covariance as singular_vector_covariance
 from .inference._tuning import tune_bandwidths as tune_bandwidths
 from .inference._wald import wald_test as wald_test

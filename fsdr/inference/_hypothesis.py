@@ -18,7 +18,7 @@ def _row_space(rows: Array) -> Array:
     return space[values > 1e-10 * values[0]]
 
 
-def _collinearities(data: Dataset) -> Array:
+def collinearities(data: Dataset) -> Array:
     """Orthonormal combinations of the standardised columns that are constant, as columns."""
     scale = data.whitening.scale
     root = data.whitening.root / np.where(scale > 0, scale, 1)[:, None]
@@ -38,7 +38,7 @@ def _quoted(data: Dataset, columns: Any) -> str:
 
 def of_features(data: Dataset, features: Any) -> tuple[Array, str]:
     """The hypothesis that the directions can be written without these columns."""
-    columns, ties = column_indices(data, features), _collinearities(data)
+    columns, ties = column_indices(data, features), collinearities(data)
     # Only a combination of the columns that no collinearity touches has a loading of its own.
     U, values, _ = np.linalg.svd(ties[columns])
     free = U[:, np.count_nonzero(values > TOLERANCE) :]
@@ -75,7 +75,7 @@ def of_contrast(data: Dataset, contrast: Any, q: int) -> tuple[Array, str]:
             f"basis, and only the subspace is estimated. Give rows of length {p}, which apply to "
             "every direction."
         )
-    ties = _collinearities(data)
+    ties = collinearities(data)
     involved = np.flatnonzero(np.abs(rows @ ties @ ties.T).max(axis=0) > TOLERANCE)
     if len(involved):
         raise ValueError(

@@ -8,20 +8,24 @@ from ..._progress import Advance
 from ..._typing import Array
 from ._models import LeastSquares
 from ._newton import Fit
-from ._search import Search
+from ._sample import Sample
+from ._search import NOISY_ANGLE, Search
 from ._starts import random_directions
 
 SIGN_FLIPS = 399
 FLIP_LEVEL = 0.015
 SPLIT_THRESHOLD = 2.81  # the normal quantile that gives the two halves a level of 0.005
+# A direction must lower the charged loss by this much, and by this share of it besides: on many
+# rows, the larger fit's extra bumps gain a little whatever the direction.
+LEAST_GAIN, LEAST_SHARE = 3.0, 0.004
+IDLE_ANGLE = 0.7  # a direction that may be off by this angle cannot be what lowered the loss
 
 
 def _flip_test(search: Search, rng: np.random.Generator) -> bool:
     """Do features of y correlate with banks of features of X more than under random signs?"""
-    Z, w, whitening = search.sample.Z, search.sample.w, search.sample.whitening
+    Z, w = search.sample.Z, search.sample.w
     T = search.T[:, :4] if len(search.response.ranks) == 1 else search.T
-    columns = whitening.root[whitening.kept] / whitening.scale[whitening.kept, None]
-    frequencies = np.concatenate([columns, random_directions(Z, 96)])
+    frequencies = np.concatenate([search.sample.columns, random_directions(Z, 96)])
     rank, m = Z.shape[1], len(frequencies)
     ends = [0, rank, 2 * rank]  # the banks: linear terms, each column's cosine, mixed cosines
     centre = kernels().wave_sums(Z, frequencies, w[:, None])[:m, 0] / w.sum()
@@ -40,39 +44,54 @@ def _flip_test(search: Search, rng: np.random.Generator) -> bool:
     return bool(np.mean(largest >= largest[0] - 1e-9) <= FLIP_LEVEL)
 
 
+def _predicts(search: Search, fit: Fit, held: Sample) -> bool:
+    assert isinstance(fit.model, LeastSquares)
+    predicted = fit.basis.at(held.Z @ fit.B).values @ fit.model.coef
+    observed = search.response.features(held.y) @ fit.model.whiten
+    predicted, observed = (a - held.w @ a / held.n for a in (predicted, observed))
+    agreement = held.w * np.einsum("nk,nk->n", predicted, observed)
+    return bool(agreement.sum() > SPLIT_THRESHOLD * np.linalg.norm(agreement))
+
+
 def _split_test(search: Search) -> bool:
     """Does a direction found on one half of the rows predict the other half?"""
-    halves = [search.sample.part(slice(start, None, 2)) for start in (0, 1)]
-    for learnt, held in (halves, halves[::-1]):
-        fit = Search(learnt, search.response).rough(1)
-        assert isinstance(fit.model, LeastSquares)
-        predicted = fit.basis.at(held.Z @ fit.B).values @ fit.model.coef
-        observed = search.response.features(held.y) @ fit.model.whiten
-        predicted, observed = (a - held.w @ a / held.n for a in (predicted, observed))
-        agreement = held.w * np.einsum("nk,nk->n", predicted, observed)
-        if agreement.sum() > SPLIT_THRESHOLD * np.linalg.norm(agreement):
-            return True
-    return False
+    even, odd = (search.sample.part(slice(start, None, 2)) for start in (0, 1))
+    nothing = np.empty((even.Z.shape[1], 0))
+    return len(odd.w) > SPLIT_THRESHOLD**2 and any(
+        _predicts(search, Search(learnt, search.response).rough_again(nothing, 1), held)
+        for learnt, held in ((even, odd), (odd, even))
+    )
 
 
-def _charged_loss(fit: Fit, n: float) -> float:
-    rank, q = fit.B.shape
-    return fit.loss + 0.35 * np.log(n) * q * (rank - q)
+def _gain(search: Search, smaller: Fit, larger: Fit) -> float:
+    """How far one more direction lowers the loss, beyond what it must."""
+    if smaller.model.is_saturated or LeastSquares in (type(smaller.model), type(larger.model)):
+        smaller, larger = search.least_squares(smaller), search.least_squares(larger)
+    gain = smaller.loss - larger.loss - LEAST_GAIN - LEAST_SHARE * abs(smaller.loss)
+    return gain if larger.angle < IDLE_ANGLE else min(gain, 0)
 
 
-def choose_dimension(
-    search: Search, most: int, rng: np.random.Generator, advance: Advance
-) -> tuple[Fit | None, Array]:
-    """The chosen fit, or None for dimension 0, and the criterion for each dimension tried."""
-    # The two tests hold their level whatever the search does, which no in-sample loss could.
-    if not (_flip_test(search, rng) or _split_test(search)):
-        return None, np.zeros(1)
-    best, criterion = None, [0.0]
-    for q in range(1, most + 1):
+def depends(search: Search, rng: np.random.Generator) -> bool:
+    """Two tests that hold their level whatever a search does, as no in-sample loss could."""
+    return _flip_test(search, rng) or _split_test(search)
+
+
+def grow(search: Search, least: int, most: int, advance: Advance) -> tuple[Fit, list[float]]:
+    """Add directions while they pay; return the fit, and the criterion from `least` onwards."""
+    best = search.fit(least)
+    criterion = [min(best.loss, -LEAST_GAIN)]
+    advance(1)
+    for q in range(least + 1, most + 1):
         fit = search.fit(q)
-        criterion.append(_charged_loss(fit, search.sample.n))
+        gain = _gain(search, best, fit)
+        if fit.loss < best.loss and fit.angle > NOISY_ANGLE and type(fit.model) is not LeastSquares:
+            # The gain may only show that the smaller search had missed its best directions.
+            reduced = search.polish(fit.model.fresh(), fit, q - 1)
+            if reduced.loss < best.loss - LEAST_GAIN and type(best.model) is not LeastSquares:
+                best, gain = reduced, _gain(search, reduced, fit)
+        criterion.append(criterion[-1] - gain)
         advance(1)
-        if best is not None and criterion[-1] >= criterion[-2]:
+        if gain <= 0:
             break
         best = fit
-    return best, np.array(criterion)
+    return best, criterion

@@ -11,15 +11,14 @@ from ..._progress import Progress, track
 from ..._seed import check_seed
 from ..._typing import Array
 from .._base import Estimate, Estimator, check_within_rank
-from ._dimension import choose_dimension
+from ._dimension import depends, grow
 from ._passes import PASSES, pass_over_rows
 from ._response import Response
 from ._sample import draw_sample
-from ._search import Search
+from ._search import WEAK_ANGLE, Search
 from ._weighting import Outlying
 
 MAX_COMPONENTS = 30
-WEAK_ANGLE = 0.3  # a direction that may be off by more radians than this is flagged
 ROWS_IN_SUMMARY = 10
 
 
@@ -125,26 +124,27 @@ class FourierSDR(Estimator):
         with track(self.progress, (most if is_auto else 1) + PASSES.most, "FourierSDR") as advance:
             search, rng = self._search(data)
             outlying = search.sample.outlying
-            if is_auto:
-                fit, attributes["dimension_criterion_"] = choose_dimension(search, most, rng, advance)
-            else:
-                fit = search.fit(most)
-                advance(1)
+            fit, criterion = None, list[float]()
+            if not is_auto or depends(search, rng):
+                fit, criterion = grow(search, 1 if is_auto else most, most, advance)
             if fit and not search.sample.is_complete:
-                fit, outlying = pass_over_rows(data, search, fit, advance)
+                fit, outlying = pass_over_rows(data, search.sample, fit, advance)
 
         B, angles = fit.principal_axes() if fit else (np.empty((data.rank, 0)), np.empty(0))
         if is_auto and B.shape[1] == self.max_components < data.rank:
             notes.append(
                 f"The search stopped at max_components={most}, and more directions may matter."
             )
-        if fit and not fit.converged:
+        converged = not fit or bool(fit.error <= PASSES.tolerance)
+        if not converged:
             notes.append("The Newton steps did not converge, so the directions may be imprecise.")
         for note in notes:
             warnings.warn(note, stacklevel=4)
         if outlying.count:
             notes.append(_outlying_note(outlying))
-        attributes["converged_"] = not fit or fit.converged
+        if is_auto:
+            attributes["dimension_criterion_"] = np.array([0.0, *criterion])
+        attributes["converged_"] = converged
         attributes["outlying_rows_"] = np.array(outlying.first, dtype=np.intp)
         basis = data.whitening.to_whitened(search.sample.whitening.to_original(B))
         weak = tuple(np.flatnonzero(angles > WEAK_ANGLE).tolist())

@@ -11,32 +11,31 @@ from ..._typing import Array
 from ._models import Model, Scores
 from ._sample import Sample
 from ._shrinkage import LoadingPrior
-from ._smoother import Basis, Features, first_strengths, solve_root
+from ._smoother import Basis, Features
 
 LONGEST_STEP = 0.7  # the tangent of the angle that a direction may turn in one step
-SETTLED = 1.0  # a last step below this many sampling errors is no failure to converge
+LOADING_CHARGE = 1.5  # log-likelihood charged for each effective parameter of B
 
 
 class Schedule(NamedTuple):
+    """How many steps to take."""
+
     least: int
     most: int
     tolerance: float  # stop at a step of this many sampling errors
     first_length: float = 1.2  # a noisy link overstates the curvature
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Fit:
     """Directions, with the working model that was fitted at them."""
 
     B: Array  # (rank, q), orthonormal
     model: Model
     basis: Basis
-    information: Array  # (q, q): how sharply the loss curves as each direction turns
-    converged: bool
-
-    @property
-    def loss(self) -> float:
-        return self.model.loss
+    loss: float  # the model's, and a charge for B
+    information: Array  # (q, q): how sharply the loss curves as the directions turn
+    error: float  # the last step, in sampling errors
 
     def principal_axes(self) -> tuple[Array, Array]:
         """The directions turned into order of information, and the angle that each may be off."""
@@ -44,17 +43,16 @@ class Fit:
         freedom = max(1, len(self.B) - len(values))
         return self.B @ vectors[:, ::-1], np.sqrt(freedom / np.maximum(values[::-1], 1e-12))
 
+    @property
+    def angle(self) -> float:
+        """The angle that the weakest direction may be off."""
+        return float(self.principal_axes()[1][-1])
+
 
 def orthonormal(B: Array) -> Array:
     """The orthonormal matrix nearest to B, which turns its columns least."""
     values, vectors = np.linalg.eigh(B.T @ B)
     return B @ (vectors / np.sqrt(values) @ vectors.T)
-
-
-def conditional_mean(basis: Basis, gram: Array, cross: Array) -> Array:
-    """Coefficients of E[Z | indices], from the features' Gram matrix and products with Z."""
-    root = solve_root(gram + basis.penalty(first_strengths()))
-    return root.T @ (root @ cross)
 
 
 def newton_sums(scores: Scores, rest: Array, w: Array) -> tuple[Array, Array]:
@@ -68,72 +66,76 @@ def newton_sums(scores: Scores, rest: Array, w: Array) -> tuple[Array, Array]:
 
 
 def descend(
-    sums: Callable[[Array], tuple[Array, Array]],
+    sums: Callable[[Array], tuple[float, Array, Array]],
     B: Array,
     schedule: Schedule,
+    restraint: Array,
     prior: LoadingPrior | None,
-) -> tuple[Array, bool]:
-    """Take Newton steps from B, given its gradient and Hessian; also say if they converged."""
-    (rank, q), length, previous = B.shape, schedule.first_length, None
+) -> tuple[Array, float]:
+    """Step from B by its loss, gradient and Hessian; also return the size of the last step."""
+    (rank, q), length = B.shape, schedule.first_length
+    last_B, last_loss, last_push, error = B, np.inf, None, np.inf
+    damping = restraint + np.eye(rank)
     for done in range(1, schedule.most + 1):
-        gradient, hessian = sums(B)
+        loss, gradient, hessian = sums(B)
+        if loss > last_loss + 0.02 * abs(last_loss) + B.size / 2:  # the last step overshot
+            B, length, last_loss, last_push = orthonormal(0.7 * last_B + 0.3 * B), 0.5, loss, None
+            continue
         # A stiff spring along the span keeps the step orthogonal to it.
-        stiffness = 1e4 * (hessian.max(axis=(1, 2), keepdims=True) + 1)
-        hessian = hessian + stiffness * (B @ B.T) + np.eye(rank)
+        stiffness = 1e4 * (hessian.max(axis=(1, 2), keepdims=True) + rank)
+        gradient, hessian = gradient - B.T @ restraint, hessian + stiffness * (B @ B.T) + damping
         if prior:
             step = prior.step(B, gradient, hessian)
         else:
             step = np.linalg.solve(hessian, gradient[:, :, None])[:, :, 0]
         push = np.einsum("aij,aj->ai", hessian, step)
-        size = np.vdot(push, step)
-        if previous is not None:  # a secant rule: go further while steps agree, less if they swing
-            agreement = np.vdot(previous[0], step) / previous[1]
-            length = min(max(length / max(1 - agreement, 0.1), 0.3), 2.0)
-        previous = push, size + 1e-300
+        size = max(np.vdot(push, step), 1e-300)
+        if last_push is not None:  # a secant rule: further while steps agree, less if they swing
+            length = min(max(length / max(1 - np.vdot(last_push, step), 0.1), 0.3), 2.0)
+        last_B, last_loss, last_push = B, loss, push / size
         turn = np.sqrt(np.einsum("ai,ai->a", step, step))
         B = orthonormal(B + step.T * (LONGEST_STEP / np.maximum(turn, LONGEST_STEP / length)))
-        error = np.sqrt(size / (q * max(1, rank - q)))
+        error = (size / (q * max(1, rank - q))) ** 0.5
         if error <= schedule.tolerance and done >= schedule.least:
-            return B, True
-    return B, bool(error <= SETTLED)
+            break
+    return B, error
 
 
-class Local(NamedTuple):
-    """A working model's view of the sample at one set of directions."""
+class View(NamedTuple):
+    """The sample as a working model sees it at one set of directions."""
 
     features: Features
     scores: Scores
-    rest: Array
-    trust: Array
+    rest: Array  # Z less its mean given the indices
+    trust: Array  # each row's weight, less the share that went into fitting the model
 
 
-def update(sample: Sample, model: Model, basis: Basis, y: Array, B: Array) -> Local:
+def update(sample: Sample, model: Model, basis: Basis, B: Array) -> View:
     """Improve the model at B, and score the rows."""
     features = basis.at(sample.Z @ B)
-    F, w = features.values, sample.w
-    gram = kernels().gram(F, F, w)
-    trust = model.update(features, y, w, gram)
-    rest = sample.Z - F @ conditional_mean(basis, gram, kernels().gram(F, sample.Z, w))
-    return Local(features, model.scores(features, y), rest, trust)
+    gram = kernels().gram(features.values, features.values, sample.w)
+    trust = model.update(features, sample.w, gram)
+    rest = features.residuals(sample.Z, sample.w, gram)
+    return View(features, model.scores(features, model.y), rest, trust)
 
 
 def refine(
     sample: Sample,
     model: Model,
+    basis: Basis,
     B: Array,
     schedule: Schedule,
-    prior: LoadingPrior | None = None,
-    stretch: Array | float = 1.0,
+    prior: LoadingPrior | None,
 ) -> Fit:
     """Alternate between fitting the model and moving B."""
-    basis = Basis(sample.Z @ B, sample.n, stretch, model.most_features)
-    y, q = model.encode(sample.y), B.shape[1]
+    q = B.shape[1]
     information = np.zeros((q, q))
 
-    def sums(B: Array) -> tuple[Array, Array]:
-        _, scores, rest, trust = update(sample, model, basis, y, B)
+    def sums(B: Array) -> tuple[float, Array, Array]:
+        _, scores, rest, trust = update(sample, model, basis, B)
         information[:] = (scores.slopes * trust).reshape(q, -1) @ scores.curved.reshape(q, -1).T
-        return newton_sums(scores, rest, trust)
+        return model.loss, *newton_sums(scores, rest, trust)
 
-    B, converged = descend(sums, B, schedule, prior)
-    return Fit(B, model, basis, information, converged)
+    B, error = descend(sums, B, schedule, sample.restraint, prior)
+    loss = model.loss + LOADING_CHARGE * (prior.freedom if prior else B.size)
+    return Fit(B, model, basis, loss, information, error)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,24 +10,17 @@ from ..._backend import kernels
 from ..._data import Block, Dataset
 from ..._progress import Advance
 from ..._typing import Array
-from ._newton import Fit, Schedule, conditional_mean, descend, newton_sums
+from ._newton import Fit, Schedule, descend, newton_sums
 from ._sample import Sample
-from ._search import Search
+from ._shrinkage import LoadingPrior
 from ._weighting import Outlying
 
 # Each step leaves about a tenth of the distance, so one of a sampling error is the last needed.
 PASSES = Schedule(least=1, most=6, tolerance=1.0, first_length=1.0)
 
 
-def _block_sums(sample: Sample, fit: Fit, mean_coef: Array, block: Block) -> tuple:
-    y, discount = block.y, sample.fence.discount(block.X, block.y)
-    w = block.w * discount * sample.observations_per_weight
-    if sample.tilt:
-        w *= sample.tilt(y)
-    if sample.class_codes is not None:
-        y = sample.class_codes[y]
-        w *= y >= 0  # the model knows nothing of a class that the sample missed
-    Z = sample.whitening(block.X)
+def _block_sums(sample: Sample, fit: Fit, mean_coef: Array, block: Block) -> tuple[Any, ...]:
+    Z, y, w, _ = sample.read(block)
     features = fit.basis.at(Z @ fit.B)
     F, scores = features.values, fit.model.scores(features, fit.model.encode(y))
     rest = Z - F @ mean_coef
@@ -36,30 +30,31 @@ def _block_sums(sample: Sample, fit: Fit, mean_coef: Array, block: Block) -> tup
         (scores.gradient() * w) @ F,
         gram,
         cross,
-        Outlying.of(block.index[discount < 1]),
+        sample.fence.outlying(block),
     )
 
 
 def pass_over_rows(
-    data: Dataset, search: Search, fit: Fit, advance: Advance
+    data: Dataset, sample: Sample, fit: Fit, advance: Advance
 ) -> tuple[Fit, Outlying]:
     """The links stay the sample's. Their error costs no bias, because `rest` has mean zero."""
-    sample, basis = search.sample, fit.basis
+    basis = fit.basis
     F = basis.at(sample.Z @ fit.B).values
     gram = kernels().gram(F, F, sample.w)
-    mean_coef = conditional_mean(basis, gram, kernels().gram(F, sample.Z, sample.w))
+    mean_coef = basis.conditional_mean(gram, kernels().gram(F, sample.Z, sample.w))
     light, outlying = sample.part(slice(0)), sample.outlying  # workers need none of its rows
-    fit.model.drop_rows()
+    model = fit.model.without_rows()
 
-    def sums(B: Array) -> tuple[Array, Array]:
+    def sums(B: Array) -> tuple[float, Array, Array]:
         nonlocal mean_coef, outlying
-        visit = partial(_block_sums, light, replace(fit, B=B), mean_coef)
+        visit = partial(_block_sums, light, replace(fit, B=B, model=model), mean_coef)
         gradient, hessian, gradient_cross, gram, cross, outlying = data.sum(visit, len(basis))
-        correction = conditional_mean(basis, gram, cross)
+        correction = basis.conditional_mean(gram, cross)
         mean_coef = mean_coef + correction
         advance(1)
-        return gradient - gradient_cross @ correction, hessian
+        return 0.0, gradient - gradient_cross @ correction, hessian
 
-    B, converged = descend(sums, fit.B, PASSES, search.prior(fit.B.shape[1], sweeps=4))
+    prior = LoadingPrior(sample.loadings, fit.B.shape[1])
+    B, error = descend(sums, fit.B, PASSES, sample.restraint, prior)
     growth = max(1, data.n * sample.observations_per_weight / sample.n)
-    return replace(fit, B=B, information=fit.information * growth, converged=converged), outlying
+    return replace(fit, B=B, information=fit.information * growth, error=error), outlying

@@ -57,6 +57,7 @@ class Response:
         y, w = sample.y, sample.w
         self.is_labels = y.ndim == 1
         self.ranks = [] if self.is_labels else [Ranks(column, w) for column in y.T]
+        self.largest_tie = self.ranks[0].shares.max() if self.ranks else 1.0
         # The mean of a response with two values is all of its distribution.
         self.is_mean = is_mean and not self.is_labels
         self.is_mean &= [len(ranks.levels) for ranks in self.ranks] != [2]

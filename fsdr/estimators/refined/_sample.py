@@ -1,9 +1,11 @@
 """The bounded sample of independent rows on which FourierSDR makes its choices."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from ..._backend import kernels
 from ..._data import Block, Dataset, Whitening
 from ..._data.moments import Moments
 from ..._data.response import Labels
@@ -24,6 +26,7 @@ class Sample:
     y: Array  # numeric columns, or class codes in order of first appearance
     w: Array  # scaled so that their sum is the effective number of observations
     whitening: Whitening  # of the rows within the fence
+    spacing: Array  # the least gap between each kept column's standardised values
     fence: Fence
     tilt: Tilt | None
     class_codes: Array | None  # from the dataset's codes to this sample's, or -1 if it has none
@@ -31,12 +34,46 @@ class Sample:
     is_complete: bool  # whether it stands for every row exactly
     observations_per_weight: float  # converts the source's weights to independent observations
 
-    @property
+    @cached_property
     def n(self) -> float:
         return float(self.w.sum())
 
+    @cached_property
+    def columns(self) -> Array:
+        """Unit rows that read the standardised columns off the whitened coordinates."""
+        kept = self.whitening.kept
+        return self.whitening.root[kept] / self.whitening.scale[kept, None]
+
+    @cached_property
+    def loadings(self) -> Array:
+        """The inverse map: from a whitened direction to the loadings of those columns."""
+        kept = self.whitening.kept
+        return self.whitening.matrix[kept] * self.whitening.scale[kept, None]
+
+    @cached_property
+    def restraint(self) -> Array:
+        """A prior precision on B that keeps the indices of high-leverage rows within reason.
+
+        Without it a direction can run off after the few rows that have some rare dummy.
+        """
+        leverage = np.einsum("ij,ij->i", self.Z, self.Z) * self.w / self.n
+        return kernels().gram(self.Z, self.Z, leverage * self.w)
+
+    def read(self, block: Block) -> tuple[Array, Array, Array, Array]:
+        """Any rows of the data in this sample's terms: Z, y, weights, and their factor.
+
+        The weights count independent observations, times that factor from the fence and the tilt.
+        """
+        y, factor = block.y, self.fence.discount(block.X, block.y)
+        if self.tilt:
+            factor *= self.tilt(y)
+        if self.class_codes is not None:
+            y = self.class_codes[y]
+            factor *= y >= 0  # a model knows nothing of a class that the sample missed
+        return self.whitening(block.X), y, block.w * factor * self.observations_per_weight, factor
+
     def part(self, rows: slice) -> "Sample":
-        return replace(self, Z=self.Z[rows], y=self.y[rows], w=self.w[rows])
+        return replace(self, Z=self.Z[rows].copy(), y=self.y[rows], w=self.w[rows].copy())
 
 
 def _merge_copies(X: Array, y: Array, w: Array) -> tuple[Array, Array]:
@@ -129,8 +166,7 @@ def draw_sample(data: Dataset, is_mean: bool, rng: np.random.Generator) -> Sampl
 
     fence = Fence.around(X, y, guards_y=is_mean and not data.is_labels)
     discount = fence.discount(X, y)
-    beyond = fence.discount(block.X, block.y) < 1 if discount.min() < 1 else []
-    outlying = Outlying.of(block.index[beyond])
+    outlying = fence.outlying(block)
     w = w / w.max() * discount
     whitening = _whiten(X, w, data.whitening)
     Z = whitening(X)
@@ -139,6 +175,9 @@ def draw_sample(data: Dataset, is_mean: bool, rng: np.random.Generator) -> Sampl
     order = np.einsum("ij,ij->i", Z, Z).astype(np.float32).argsort(kind="stable")
     order = order[rng.permutation(len(order))]
     Z, y, w = Z[order], y[order], w[order] * (w.sum() / (w @ w))
+    gaps = np.diff(np.sort(X.T[whitening.kept]))
+    spacing = gaps.min(axis=1, where=gaps > 0, initial=np.inf) / whitening.scale[whitening.kept]
+    spacing[spacing == np.inf] = 1
     codes = None
     if isinstance(data.response, Labels):
         seen, first = np.unique(y, return_index=True)
@@ -146,5 +185,5 @@ def draw_sample(data: Dataset, is_mean: bool, rng: np.random.Generator) -> Sampl
         codes[seen] = first.argsort().argsort()
         y = codes[y]
     return Sample(
-        Z, y, w, whitening, fence, tilt, codes, outlying, is_complete, observations / total
+        Z, y, w, whitening, spacing, fence, tilt, codes, outlying, is_complete, observations / total
     )

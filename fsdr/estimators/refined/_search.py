@@ -1,27 +1,42 @@
 """Find a given number of directions on the sample: start, refine by least squares, then polish."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from ..._backend import kernels
 from ..._typing import Array
-from ._models import LeastSquares, LocationScale, LogLinear, Model
-from ._newton import Fit, Schedule, conditional_mean, orthonormal, refine
+from ._location_scale import LocationScale
+from ._log_linear import LogLinear
+from ._models import LeastSquares, Model
+from ._newton import Fit, Schedule, refine
+from ._ordering import sharpen
 from ._response import Response
 from ._sample import Sample
 from ._shrinkage import LoadingPrior
 from ._smoother import O, Basis
-from ._starts import gradient_start, pair_start, peak_start
+from ._starts import first_starts, further_starts
 
-# A direction whose sampling error may be a larger angle than this is searched for again.
-DOUBTFUL_ANGLE = 0.12
-# Location and scale describe y only if no one value holds more of its weight than this.
+HEAT = Schedule(least=1, most=5, tolerance=0.5)  # for every start
+FINAL = Schedule(least=1, most=10, tolerance=0.5)  # for the best of them
+POLISH = Schedule(least=3, most=4, tolerance=0.15), Schedule(least=2, most=15, tolerance=0.15)
+
+# The starts read this many rows of the sample, unless a direction is in doubt.
+SCOUT_ROWS, SCOUT_ROWS_PER_COLUMN = 2_500, 40
+# Thresholds on the angle by which a direction may be off, in radians.
+EXACT_ANGLE = 0.02  # below it, y may be free of noise
+NOISY_ANGLE = 0.08  # above it, a linear link is tried
+DOUBTFUL_ANGLE = 0.17  # above it, the direction is searched for again
+WEAK_ANGLE = 0.3  # above it, the data barely determine the direction
+SAME_OPTIMUM = 0.9  # the least cosine between two fits that found the same directions
+# A location and a scale describe y only if no one value holds more of its weight than this.
 LARGEST_TIE = 0.1
+# About how much a log-linear model's loss falls between its first fit and its last.
+LOG_LINEAR_HEAD_START = 35
 
 
-def _leading(matrix: Array, count: int) -> Array:
-    return np.linalg.eigh(matrix)[1][:, : -count - 1 : -1]
+def _loss(fit: Fit) -> float:
+    return fit.loss
 
 
 class Search:
@@ -30,86 +45,108 @@ class Search:
     def __init__(self, sample: Sample, response: Response) -> None:
         self.sample, self.response = sample, response
         self.T = response.features(sample.y)
-        self.log = {}
-
-    def _start_matrices(self, T: Array, known: Array) -> list[Array]:
-        Z, w, (rank, q) = self.sample.Z, self.sample.w, known.shape
-        guess = np.eye(rank) + rank * known @ known.T
-        return [
-            pair_start(Z, T * self.response.emphasis, w),
-            gradient_start(Z, T, w, guess, **O.get("g", {})),
-            peak_start(Z, T[:, 0], w, **O.get("k", {})),
-        ]
 
     @cached_property
-    def _first_matrices(self) -> list[Array]:
-        return self._start_matrices(self.T, np.empty((self.sample.Z.shape[1], 0)))
+    def _starts(self) -> list[Array]:
+        return first_starts(self.sample, self.T * self.response.emphasis)
 
-    def _completions(self, known: Array, count: int) -> list[Array]:
-        """Starts that add `count` directions, found in what the known ones leave of y."""
-        z, w = self.sample.Z @ known, self.sample.w
-        basis = Basis(z, self.sample.n, 1.0)
-        F, gram = basis.at(z).values, kernels().gram
-        left = self.T - F @ conditional_mean(basis, gram(F, F, w), gram(F, self.T, w))
-        others = np.linalg.qr(known, mode="complete")[0][:, known.shape[1] :]
-        return [
-            np.column_stack([known, others @ _leading(others.T @ matrix @ others, count)])
-            for matrix in self._start_matrices(left, known)
-        ]
+    @cached_property
+    def _scout(self) -> "Search | None":
+        rows = max(SCOUT_ROWS, SCOUT_ROWS_PER_COLUMN * self.sample.Z.shape[1])
+        return Search(self.sample.part(slice(rows)), self.response) if len(self.T) > rows else None
 
-    def _least_squares(self, B: Array, schedule: Schedule) -> Fit:
-        prior = self.prior(B.shape[1]) if O.get("s1") else None
-        return refine(self.sample, LeastSquares(self.response, learns=False), B, schedule, prior)
+    def _refine(self, model: Model, B: Array, schedule: Schedule, stretch: Array) -> Fit:
+        prior = LoadingPrior(self.sample.loadings, B.shape[1])
+        basis = Basis(self.sample.Z @ B, self.sample.n, stretch, model.most_features)
+        return refine(self.sample, model, basis, B, schedule, prior)
 
     def _race(self, starts: list[Array]) -> Fit:
-        """Give every start a few steps, and the best one the rest."""
-        fits = [self._least_squares(B, Schedule(1, O.get("r0", 4), 0.5)) for B in starts]
-        best = min(fits, key=lambda fit: fit.loss)
-        self.log.setdefault("wins", []).append(fits.index(best))
-        return self._least_squares(best.B, Schedule(1, 10, 0.5))
+        """Give every start a few least-squares steps, and the best one the rest."""
+        model, even = LeastSquares(self.response, self.sample.y), np.ones(starts[0].shape[1])
+        best = min((self._refine(model.fresh(), B, HEAT, even) for B in starts), key=_loss)
+        return best if best.error < FINAL.tolerance else self._refine(model, best.B, FINAL, even)
 
     def rough(self, q: int) -> Fit:
-        """The best least-squares fit that the starts lead to."""
-        best = self._race([_leading(matrix, q) for matrix in self._first_matrices])
-        for _ in range(q - 1):
-            B, angles = best.principal_axes()
-            sure = max(1, np.count_nonzero(angles < O.get("doubt", DOUBTFUL_ANGLE)))
-            if sure == q or q == len(B):
-                break
-            rival = self._race(self._completions(B[:, :sure], q - sure))
-            gain = best.loss - rival.loss
-            best = rival if gain > 0 else best
-            if gain < len(B):
-                break
-        return best
+        """The best least-squares fit that the first starts lead to."""
+        return self._race([start[:, :q] for start in self._starts])
 
-    def prior(self, q: int, sweeps: int = 1) -> LoadingPrior:
-        whitening = self.sample.whitening
-        return LoadingPrior((whitening.matrix * whitening.scale[:, None])[whitening.kept], q, sweeps)
+    def rough_again(self, known: Array, count: int) -> Fit:
+        """Search harder for `count` directions, in what the known ones leave of y."""
+        left, w = self.T * self.response.emphasis, self.sample.w
+        if known.size:
+            z = self.sample.Z @ known
+            left = Basis(z, self.sample.n, np.ones(z.shape[1])).at(z).residuals(left, w)
+        starts = further_starts(self.sample, left, known)
+        return self._race([np.column_stack([known, start[:, :count]]) for start in starts])
 
-    def polish(self, model: Model, fit: Fit) -> Fit:
-        """Refine under a fuller model. Halfway, lay out the bumps again for where B has gone."""
-        for schedule in (Schedule(3, O["r2"], O["t3"]), Schedule(3, O["r3"], O["t3"])):
+    def polish(self, model: Model, fit: Fit, q: int | None = None) -> Fit:
+        """Refine the leading q directions, laying the bumps out again halfway."""
+        for schedule in POLISH:
             B, angles = fit.principal_axes()
-            stretch = np.maximum(angles[0] / angles, 0.15) ** (2 * O["aniso"])
-            fit = refine(self.sample, model, B, schedule, self.prior(B.shape[1]) if O["shrink"] else None, stretch)
+            stretch = np.maximum(angles[0] / angles[:q], 0.15) ** 0.4
+            fit = self._refine(model, B[:, :q], schedule, stretch)
         return fit
 
-    def finish(self, rough: Fit) -> Fit:
+    def _finish(self, rough: Fit) -> Fit:
         """Polish under the working model that suits y."""
         sample, response = self.sample, self.response
         if len(response.ranks) > 1:
-            return self.polish(LeastSquares(response, learns=True), rough)
-        fits = []
-        self.log["rough"] = rough
-        self.log["fits"] = fits
-        if response.is_mean or (response.ranks and response.ranks[0].shares.max() < LARGEST_TIE):
-            fits.append(self.polish(LocationScale(response), rough))
-            if response.is_mean or (not O["both"] and fits[0].loss < O.get("mis", 1) * rough.loss):
-                return fits[0]
-        model = LogLinear(response, sample.Z @ rough.B, sample.y, sample.w)
-        fits.append(self.polish(model, rough))
-        return min(fits, key=lambda fit: fit.loss)
+            return self.least_squares(rough)
+        if response.is_labels or not (response.is_mean or response.largest_tie < LARGEST_TIE):
+            return self.polish(LogLinear(response, sample, rough.B), rough)
+        fit = self.polish(LocationScale(response, sample.y), rough)
+        if response.is_mean:
+            return fit
+        # One fit tells whether y's shape changes in ways that a location and a scale miss.
+        model = LogLinear(response, sample, fit.B)
+        trial = self._refine(model, fit.B, Schedule(1, 1, 0), fit.basis.stretch)
+        if trial.loss > fit.loss + LOG_LINEAR_HEAD_START:
+            return fit
+        return min(fit, self.polish(model, trial), key=_loss)
+
+    def least_squares(self, fit: Fit) -> Fit:
+        """The polished least-squares fit nearest to `fit`."""
+        if isinstance(fit.model, LeastSquares) and fit.model.learns:
+            return fit
+        return self.polish(LeastSquares(self.response, self.sample.y, learns=True), fit)
+
+    def _search_again(self, best: Fit) -> Fit:
+        """Replace directions that are in doubt. Of three or more, the last always is."""
+        rank, q = best.B.shape
+        for _ in range(q if q < rank else 0):
+            B, angles = best.principal_axes()
+            sure = int(np.count_nonzero(angles < DOUBTFUL_ANGLE))
+            sure = max(min(sure, q - 1) if q > 2 else sure, min(1, q - 1))
+            if sure == q:
+                break
+            search = self if angles[-1] >= DOUBTFUL_ANGLE else self._scout or self
+            rough = search.rough_again(B[:, :sure], q - sure)
+            if np.linalg.svd(rough.B.T @ B, compute_uv=False)[-1] > SAME_OPTIMUM:
+                break
+            rival = self._finish(rough)
+            if rival.loss >= best.loss:
+                break
+            best = rival
+        return best
+
+    def _try_linear(self, fit: Fit) -> Fit:
+        """Where the signal is weak, a flexible link lets B chase the noise."""
+        (rank, q), model = fit.B.shape, fit.model.fresh()
+        model.most_features, bar = 1 + q, fit.loss + rank / 2
+        rival = self._refine(model, fit.principal_axes()[0], Schedule(2, 2, 0), np.ones(q))
+        if rival.loss > bar + abs(fit.loss) / 4:
+            return fit
+        rival = self._refine(model, rival.B, POLISH[1], np.ones(q))
+        return rival if rival.loss < bar else fit
 
     def fit(self, q: int) -> Fit:
-        return self.finish(self.rough(q))
+        """The best fit of dimension q."""
+        fit = self._search_again(self._finish((self._scout or self).rough(q)))
+        if fit.angle > NOISY_ANGLE and not isinstance(fit.model, LeastSquares):
+            fit = self._try_linear(fit)
+        if fit.model.is_saturated and fit.angle > WEAK_ANGLE:
+            # Many directions part the classes perfectly, and a likelihood cannot rank them.
+            return self.least_squares(fit)
+        if q == 1 and fit.angle < EXACT_ANGLE and len(self.response.ranks) == 1:
+            return replace(fit, B=sharpen(self.sample.Z, self.sample.y[:, 0], fit.B))
+        return fit

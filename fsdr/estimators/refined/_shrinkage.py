@@ -10,16 +10,17 @@ from ..._typing import Array
 
 _VARIANCES = np.concatenate([[0], 4.0 ** np.arange(-5, 3)])[:, None, None]
 _DAMPING = 0.7
+_FIRST_SWEEPS = 3
 _PSEUDO_COUNT = 0.1
 
 
 class LoadingPrior:
     """The Gaussian factor that stands for the prior on each loading, as (q, rank) arrays."""
 
-    def __init__(self, loadings: Array, q: int, sweeps: int = 1) -> None:
-        self.sweeps = sweeps
+    def __init__(self, loadings: Array, q: int) -> None:
         self.loadings = loadings  # from whitened coordinates to standardised loadings
         self.precision, self.shift = np.zeros((2, q, len(loadings)))
+        self.freedom = 0.0  # the effective number of loadings, once a step has been taken
         self.mixture = np.full((len(_VARIANCES), q, 1), 1 / len(_VARIANCES))
 
     def _learn(self, mean: Array, variance: Array) -> None:
@@ -38,6 +39,7 @@ class LoadingPrior:
         first = (belief * kept).sum(axis=0)
         spread = own * first + estimate**2 * ((belief * kept**2).sum(axis=0) - first**2)
         spread = np.minimum(np.maximum(spread, own / 100), own)
+        self.freedom = float(np.sum(spread / own))
         self.precision += _DAMPING * (1 / spread - 1 / own - self.precision)
         self.shift += _DAMPING * (estimate * (first / spread - 1 / own) - self.shift)
 
@@ -51,7 +53,7 @@ class LoadingPrior:
         def curvature() -> Array:
             return hessian + (M.T * self.precision[:, None]) @ M
 
-        for _ in range(self.sweeps):
+        for _ in range(1 if self.freedom else _FIRST_SWEEPS):
             spread = M @ np.linalg.inv(curvature())
             self._learn(present + np.einsum("aij,aj->ai", spread, pull()), (spread * M).sum(axis=2))
         return np.linalg.solve(curvature(), pull()[:, :, None])[:, :, 0]

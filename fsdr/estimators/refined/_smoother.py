@@ -20,15 +20,17 @@ _SCALES = {
 _CANDIDATE_CENTRES = 2_000
 _JITTER = 1e-3  # keeps the prior of wide, overlapping bumps well conditioned
 # Starting penalties on the constant, the linear terms and the three scales.
-_PENALTIES = np.array([1e-6, 1e-3, 0.02, 0.3, 2.0])
+FIRST_STRENGTHS = np.array([1e-6, 1e-3, 0.02, 0.3, 2.0])
+# Evidence that a scale needs beyond the usual, because B too was fitted to these rows.
+_RELUCTANCE = np.array([0, 0, 1.5, 1.5, 1.5])
 
 
-O = dict(starts="pgk", shrink=1, aniso=0.2, both=0, r1=10, t1=0.5, r2=4, r3=12, t3=0.15, misfit=4, a=1.5, sq=2)
+O = {}
 
 
 def _squash(z: Array) -> Array:
     """Pull in the tails, where no bump would reach."""
-    return O["sq"] * np.arcsinh(z / O["sq"])
+    return 2 * np.arcsinh(z / 2)
 
 
 def _spread_out(points: Array, count: int) -> Array:
@@ -52,13 +54,13 @@ def _spread_out(points: Array, count: int) -> Array:
 class Basis:
     """A constant, the linear terms, then bumps from coarse to fine."""
 
-    def __init__(self, z: Array, n: float, stretch: Array | float, most: int = 200) -> None:
+    def __init__(self, z: Array, n: float, stretch: Array, most: int = 200) -> None:
         q = z.shape[1]
         self.stretch = stretch  # below one for an index that needs less detail
-        scales = _SCALES.get(q, ((3.5 + q / 4, 6 * q), (1 + q / 4, 10 * q), (q / 3, 30)))
+        scales = _SCALES.get(q, ((3.5 + q / 4, 6 * q), (1 + q / 4, 10 * q), (max(q, 1) / 3, 30)))
         growth = np.clip((n / 500) ** 0.25, 0.5, 1.6)
         widths, counts = np.array(scales).T
-        widths[-1] /= max(1, growth) ** (1 / q)
+        widths[-1] /= max(1, growth) ** (1 / max(q, 1))
         counts[1:] *= [min(1, growth), growth]
         points = _spread_out(_squash(z[:_CANDIDATE_CENTRES]) * stretch, int(counts.max()))
         ends = np.minimum(np.cumsum(np.minimum(counts.astype(int), len(points))), most - 1 - q)
@@ -72,6 +74,7 @@ class Basis:
         self.roughness[: 1 + q, : 1 + q] = np.eye(1 + q)
         self.roughness += _JITTER * np.eye(len(self.level))
         self._members = (self.level == np.arange(5)[:, None]).astype(float)
+        self._first_penalty = self.penalty(FIRST_STRENGTHS)
 
     def __len__(self) -> int:
         return len(self.level)
@@ -80,10 +83,15 @@ class Basis:
         t = _squash(z) * self.stretch
         values = kernels().bumps(t, self.centres, self.precisions)
         values[:, 1 : 1 + z.shape[1]] = t
-        return Features(self, values, t.T, (self.stretch / np.sqrt(1 + z * z / O["sq"]**2)).T)
+        return Features(self, values, t.T, (self.stretch / np.sqrt(1 + z * z / 4)).T)
 
     def penalty(self, strengths: Array) -> Array:
         return self.roughness * strengths[self.level]
+
+    def conditional_mean(self, gram: Array, cross: Array) -> Array:
+        """Coefficients of some columns' means given the indices, under the first penalties."""
+        root = solve_root(gram + self._first_penalty)
+        return root.T @ (root @ cross)
 
     def relearn(self, strengths: Array, covariance: Array, coef: Array) -> tuple[Array, float]:
         """One Fellner-Schall update of the strengths; also the fit's degrees of freedom.
@@ -93,13 +101,9 @@ class Basis:
         spent = np.einsum("ij,ij->i", covariance, self.roughness) * strengths[self.level]
         freedom = np.maximum(self._members @ (1 - spent), 1e-9)
         size = self._members @ (coef * (self.roughness @ coef)).sum(axis=1) / coef.shape[1]
-        strengths = (freedom + O["a"] * np.minimum(freedom, 1) * (np.arange(5)>1)) / (size + 1e-12)
-        strengths[0] = _PENALTIES[0]
+        strengths = (freedom + _RELUCTANCE * np.minimum(freedom, 1)) / (size + 1e-12)
+        strengths[0] = FIRST_STRENGTHS[0]
         return np.minimum(np.maximum(strengths, 1e-6), 1e5), float(freedom.sum())
-
-
-def first_strengths() -> Array:
-    return _PENALTIES.copy()
 
 
 @dataclass
@@ -111,11 +115,17 @@ class Features:
     squashed: Array  # (q, n)
     squash_slope: Array  # (q, n)
 
+    def residuals(self, columns: Array, w: Array, gram: Array | None = None) -> Array:
+        """The columns less their means given the indices."""
+        F = self.values
+        gram = kernels().gram(F, F, w) if gram is None else gram
+        return columns - F @ self.basis.conditional_mean(gram, kernels().gram(F, columns, w))
+
     def slopes(self, coef: Array) -> Array:
         """Derivatives of the k functions `values @ coef` along each index, as (q, k, n)."""
         basis, (q, n), k = self.basis, self.squashed.shape, coef.shape[1]
         scaled = coef.T * basis.precisions
-        moments = np.concatenate([scaled, (basis.centres.T[:, None] * scaled).reshape(q * k, -1)])
+        moments = np.concatenate([scaled, (basis.centres.T[:, None] * scaled).reshape(q * k, len(coef))])
         sums = (moments @ self.values.T).reshape(1 + q, k, n)
         slopes = sums[1:] - sums[0] * self.squashed[:, None] + coef[1 : 1 + q, :, None]
         return slopes * self.squash_slope[:, None]

@@ -4,11 +4,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..._data import Block
 from ..._typing import Array
 
 MOST_DISCOUNTED = 0.02  # the largest share of rows that may be treated as outlying
 NAMED_ROWS = 100  # how many of their positions a fit keeps
 RARE_SHARE = 0.2  # a stratum is rare below this fraction of an equal share
+
+
+@dataclass(frozen=True)
+class Outlying:
+    """How many rows lie beyond the fence, and the positions of the first few."""
+
+    count: int
+    first: tuple[int, ...]
+
+    def __add__(self, other: "Outlying") -> "Outlying":
+        return Outlying(self.count + other.count, (self.first + other.first)[:NAMED_ROWS])
 
 
 @dataclass(frozen=True)
@@ -39,11 +51,15 @@ class Fence:
 
     def _excess(self, X: Array, y: Array) -> Array:
         cells = np.concatenate([X, y], axis=1) if self.guards_y else X
-        return (np.abs(cells - self.centre) / self.reach).max(axis=1)
+        return np.ascontiguousarray((np.abs(cells - self.centre) / self.reach).T).max(axis=0)
 
     def discount(self, X: Array, y: Array) -> Array:
         """A factor on each row's weight: one inside the fence, and falling fast beyond it."""
         return np.square(np.square(1 / np.maximum(self._excess(X, y), 1)))
+
+    def outlying(self, block: Block) -> Outlying:
+        positions = block.index[self._excess(block.X, block.y) > 1]
+        return Outlying(len(positions), tuple(positions[:NAMED_ROWS].tolist()))
 
 
 @dataclass(frozen=True)
@@ -65,18 +81,3 @@ class Tilt:
         if self.commonest is None:
             return self.factors[y]
         return self.factors[(y != self.commonest).any(axis=1).astype(np.intp)]
-
-
-@dataclass(frozen=True)
-class Outlying:
-    """How many rows lie beyond the fence, and the positions of the first few."""
-
-    count: int
-    first: tuple[int, ...]
-
-    @classmethod
-    def of(cls, positions: Array) -> "Outlying":
-        return cls(len(positions), tuple(positions[:NAMED_ROWS].tolist()))
-
-    def __add__(self, other: "Outlying") -> "Outlying":
-        return Outlying(self.count + other.count, (self.first + other.first)[:NAMED_ROWS])
