@@ -142,7 +142,7 @@ class Predictors:
 
     def describe(self, column: int) -> str:
         """Name a column for an error message."""
-        if self.width == 1 and self.argument != "X":
+        if self.columns.width == 1 and self.argument != "X":
             return self.argument
         label = repr(self.names[column]) if self.names else column
         return f"Column {label} of {self.argument}"

@@ -25,10 +25,7 @@ def factorize(labels: Array) -> tuple[list[Hashable], Array]:
             distinct = np.union1d(distinct, missed)
             codes = distinct.searchsorted(labels)
         return distinct.tolist(), codes
-    try:
-        position = {label: code for code, label in enumerate(dict.fromkeys(labels))}
-    except TypeError as error:
-        raise TypeError(f"Each label must be a single value, such as a string: {error}.") from None
+    position = {label: code for code, label in enumerate(dict.fromkeys(labels))}
     return list(position), np.fromiter(map(position.__getitem__, labels), np.intp, len(labels))
 
 
@@ -49,7 +46,9 @@ def _holds_labels(column: Any) -> bool:
         return head.dtype.kind in "bUST"
     # One number is enough, so that "n/a" among measurements is an error and not a class.
     kinds = {type(cell) for cell in head if not _is_missing(cell)}
-    return bool(kinds) and not any(issubclass(kind, Number) for kind in kinds - {bool})
+    return bool(kinds) and not any(
+        issubclass(kind, Number) or not issubclass(kind, Hashable) for kind in kinds - {bool}
+    )
 
 
 class ResponseColumn:
