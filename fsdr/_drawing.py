@@ -173,7 +173,9 @@ def class_strips(ax: Any, along: Array, response: Response, labelled: bool) -> N
     """A strip for each class: its points, jittered, or shading by its own density."""
     codes, classes = response.values, response.classes or []
     if len(along) <= MAX_POINTS:
-        ax.scatter(along, _jittered(codes), c=_colours(len(classes))[codes], **_point_style(len(along)))
+        ax.scatter(
+            along, _jittered(codes), c=_colours(len(classes))[codes], **_point_style(len(along))
+        )
     else:
         (edges, bins), side = _bins(along, CELLS), CELLS + 2
         counts = np.bincount(codes * side + bins, minlength=len(classes) * side).reshape(-1, side)

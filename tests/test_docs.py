@@ -35,9 +35,9 @@ def extras(tmp_path, monkeypatch):
 
 def assert_prints(printed, shown):
     """The same words, and the same numbers to within what backends and versions change."""
-    assert NUMBER.sub("#", printed).split() == NUMBER.sub("#", shown).split()
+    assert NUMBER.sub("#", printed).split() == NUMBER.sub("#", shown).split(), printed
     numbers = [list(map(float, NUMBER.findall(text))) for text in (printed, shown)]
-    assert numbers[0] == pytest.approx(numbers[1], rel=0.02, abs=0.005)
+    assert numbers[0] == pytest.approx(numbers[1], rel=0.02, abs=0.005), printed
 
 
 @every_page

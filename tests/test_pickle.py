@@ -2,7 +2,7 @@
 
 golden/models.pkl holds each estimator, fitted on the native backend, with its projections. When a
 fitted attribute changes its name or meaning, raise PICKLE_FORMAT and write the file again with
-``python -m tests.test_pickle``.
+``python -m tests.test_pickle``, under the oldest supported NumPy: it cannot read NumPy 2's pickles.
 """
 
 import pickle

@@ -6,7 +6,6 @@ import numpy as np
 
 from .._backend import kernels
 from .._typing import Array
-from .moments import centre
 
 # A column whose spread is below this share of its mean varies by rounding alone.
 CONSTANT_SPREAD = 1e-15
@@ -69,7 +68,7 @@ class Whitening:
         return len(self.kept)
 
     def __call__(self, X: Array) -> Array:
-        return centre(X, self.mean) @ self.matrix
+        return kernels().project(X, self.mean, self.matrix)
 
     def to_original(self, basis: Array) -> Array:
         """Directions (columns) in whitened coordinates, as coefficients of X's columns."""

@@ -34,6 +34,7 @@ class Estimate:
     attributes: dict[str, Any] = field(default_factory=dict)  # fitted attributes of its own
     notes: tuple[str, ...] = ()  # sentences for the summary
     weak: tuple[int, ...] = ()  # the directions that the data barely determine
+    warnings: tuple[str, ...] = ()  # notes that `fit` also raises as warnings
 
 
 def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
@@ -62,7 +63,7 @@ def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
         "redundant_features_": (~whitening.matrix.any(axis=1)).nonzero()[0],
         "response_": "labels" if data.is_labels else "numeric",
         "weak_components_": estimate.weak,
-        "notes_": estimate.notes,
+        "notes_": estimate.warnings + estimate.notes,
     }
     if isinstance(data.response, Labels):
         fitted["classes_"] = np.array(data.response.classes, dtype=object)
@@ -107,7 +108,10 @@ class Estimator(SklearnTransformer):
     def _fit_source(self, source: Source) -> Self:
         with _threads.budget(self.n_jobs):
             data = self._survey(source)
-            fitted = _describe(data, self._estimate(data))
+            estimate = self._estimate(data)
+            fitted = _describe(data, estimate)
+        for message in estimate.warnings:
+            warnings.warn(message, stacklevel=3)
         # One assignment, so that an error or Ctrl-C leaves the earlier fit whole.
         self.__dict__ = self._settings() | fitted
         return self

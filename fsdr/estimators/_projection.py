@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _threads
+from .._backend import kernels
 from .._data import Predictors
 from .._data.moments import centre
 from .._data.table import BLOCK_CELLS, MIN_THREADED_CELLS, block_rows
@@ -30,17 +31,19 @@ def project(
     """(X - mean) @ components.T, computed in float64 a block at a time."""
     projected = np.empty((rows.length, len(components)), rows.output_dtype)
     size, matrix = block_rows(rows.width), np.ascontiguousarray(components.T)
-    # Centring after the product reads X once, and costs no digits unless a mean is far out.
+    # Centring after the product is 2 to 5 times faster, but loses digits if a mean is far out.
     is_near = not (components.any(axis=0) & (np.abs(mean) > NEAR_MEAN * scale)).any()
-    offset = mean @ matrix
 
     def fill(start: int) -> None:
         block = rows.rows(start, start + size, order="K")
         with np.errstate(invalid="ignore"):
-            result = (block if is_near else centre(block, mean)) @ matrix
+            if is_near:
+                result = centre(block @ matrix, mean @ matrix)
+            else:
+                result = kernels().project(block, mean, matrix)
         if not result.size or not np.isfinite(result).all():
-            rows.finite_rows(start, start + size)  # names the cell
-        projected[start : start + size] = centre(result, offset) if is_near else result
+            rows.finite_rows(start, start + size)  # raises, naming the cell
+        projected[start : start + size] = result
 
     if rows.length <= size:
         fill(0)
