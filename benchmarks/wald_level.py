@@ -57,7 +57,7 @@ def normal_rows():
 
 
 def size_rows():
-    for number, method in ((1, "FC"), (1, "FM"), (2, "FC"), (3, "FC"), (3, "SIR"), (3, "SAVE")):
+    for number, method in ((1, "FC"), (2, "FC"), (3, "FC"), (3, "SIR"), (3, "SAVE")):
         simulate, estimators = EXAMPLES[number]
         cells = [
             " / ".join(

@@ -68,6 +68,12 @@ def test_copies_of_a_row_are_held_out_together(cv):
     assert result.score.max() < 0.05
 
 
+def test_auto_permutes_for_fm_unless_rows_repeat(golden_sample):
+    X, y = golden_sample
+    assert fsdr.select_dimension(fsdr.FM(), X, y, n_resamples=20).method == "permutation"
+    assert fsdr.select_dimension(fsdr.FM(), np.r_[X, X], np.r_[y, y]).method == "cv"
+
+
 def test_weights_and_repeated_rows_score_alike():
     X, y, _ = fsdr.datasets.make_quadrants(300, 8)
     counts = np.random.default_rng(2).integers(0, 3, 300)

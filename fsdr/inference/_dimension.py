@@ -14,6 +14,7 @@ from .._tables import Columns, Report
 from .._typing import Array
 from ..estimators._base import Estimate, Estimator
 from ..estimators._candidate import CandidateEstimator
+from ..estimators.fourier import FM
 from ._inputs import prepared
 from ._permutation import permutation_test
 from ._resampling import check_resamples, fit_all, fit_quietly
@@ -36,6 +37,7 @@ METHODS = {
     "permutation": ("pvalue", "the first that a permutation test does not reject"),
 }
 REFITTED_DIMENSIONS = 5  # the bootstrap rule's default reach, where each costs its own bootstrap
+MAX_AUTO_PERMUTED_ROWS = 2_000
 PATIENCE = 2  # cross-validation stops after this many dimensions that bring no gain
 
 
@@ -210,10 +212,20 @@ class Search:
         )
 
 
-def resolve_method(estimator: Estimator, method: str, argument: str = "method") -> str:
+def _suits_permutation(estimator: Estimator, data: Dataset) -> bool:
+    """The tests beat cross-validation for FM alone, but are dear and are fooled by copies."""
+    is_small = isinstance(estimator, FM) and data.n <= MAX_AUTO_PERMUTED_ROWS
+    return is_small and len(np.unique(data.whole.X, axis=0)) == data.n
+
+
+def resolve_method(
+    estimator: Estimator, data: Dataset, method: str, argument: str = "method"
+) -> str:
     check_choice(argument, method, ("auto", *METHODS))
     is_published = isinstance(estimator, CandidateEstimator)
     if method == "auto":
+        if _suits_permutation(estimator, data):
+            return "permutation"
         return "cv" if is_published else "criterion"
     if method == "criterion" and is_published:
         raise ValueError(f"{argument}='criterion' is FourierSDR's own. Use {argument}='auto'.")
@@ -249,8 +261,8 @@ def select_dimension(
         Fitted or not; it is not changed, and its ``n_components`` is ignored.
     X, y : array-like or DataFrame
     method : str
-        - ``"auto"``: ``"criterion"`` for ``FourierSDR``, unless `cv` or `groups` is given, and
-          otherwise ``"cv"``, which is most often right for the published estimators.
+        - ``"auto"``: ``"criterion"`` for ``FourierSDR``, and ``"permutation"`` for ``FM`` on up
+          to 2,000 rows with no copies. Otherwise, or if `cv` or `groups` is given, ``"cv"``.
         - ``"cv"``: cross-validate a smoother on the first q directions, refitted in each fold.
         - ``"permutation"``: sequential permutation tests (Cook and Yin 2001).
         - ``"asymptotic"``: sequential chi-square tests for SIR, SAVE and PHD, for normal X.
@@ -307,4 +319,4 @@ def select_dimension(
             folds,
             (X, y, groups),
         )
-        return search.run(resolve_method(estimator, method))
+        return search.run(resolve_method(estimator, data, method))

@@ -202,9 +202,9 @@ def tune_bandwidths(
     check_choice("search", search, ("alternating", "grid"))
     check_resamples(n_resamples)
     grids = _candidates(estimator, {"sigma_w2": sigma_w2, "sigma_t2": sigma_t2})
-    method = resolve_method(estimator, dimension_method, "dimension_method")
     seed = check_seed(random_state)
     with prepared(estimator, X, y, sample_weight, n_jobs) as data:
+        method = resolve_method(estimator, data, dimension_method, "dimension_method")
         trials = _Trials(estimator, data, list(grids), n_resamples, seed)
         if data.is_labels and "sigma_t2" in grids:  # classes are equal or not, whatever it is
             grids["sigma_t2"] = [trials.start[1]]
