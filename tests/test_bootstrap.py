@@ -66,8 +66,8 @@ def test_intervals_cover(monkeypatch):
     ids=repr,
 )
 def test_variability_is_least_at_the_true_dimension(estimator):
-    X, y, _ = fsdr.datasets.make_quadrants()
-    result = fsdr.bootstrap(estimator, X, y, n_resamples=8, max_components=3)
+    X, y, _ = fsdr.datasets.make_quadrants(300, 8)
+    result = fsdr.bootstrap(estimator, X, y, n_resamples=4, max_components=3)
     assert result.n_components == 2
     assert result.variability[1] < result.variability[2] / 3
 
@@ -86,6 +86,7 @@ def test_resamples_that_cannot_be_fitted_are_left_out_or_refused():
         ([0.1, 0.02, 0.2, 0.1, 0], 2),
         ([0.4, 0.02, 0.2, 0.1, 0], 2),
         ([0.01, 0.2, 0.15, 0.1, 0], 1),
+        ([0.002, 0.01, 0.2, 0.1, 0], 2),
         ([0.3, 0.001, 0], 2),
         ([0], 1),
     ],

@@ -10,6 +10,8 @@ from .._typing import Array
 from ..estimators._base import Estimate, Estimator
 from ._resampling import fit_basis, refits
 
+VALLEY_DEPTH = 1 / 3  # of the climb to the peak; shares from 0.3 to 0.5 did about equally well
+
 # Gets the counts and the bases of each batch of resamples.
 Keep = Callable[[Array, Array], object]
 
@@ -80,10 +82,16 @@ def ladle(fit: Estimate, determinants: Array) -> Array:
 
 
 def valley(variability: Array, rank: int) -> int:
-    """Zhu and Zeng's rule: the lowest point before the highest peak that the curve climbs to."""
+    """Zhu and Zeng's rule: the valley before the highest peak that the curve climbs to.
+
+    A strong first direction is steadier than the whole subspace, so the valley's far end is
+    taken and not its lowest point.
+    """
     climbs = np.flatnonzero(np.diff(variability) > 0) + 1
     if len(climbs):
-        return 1 + int(variability[: climbs[variability[climbs].argmax()]].argmin())
+        peak = climbs[variability[climbs].argmax()]
+        heights = variability[: peak + 1] - variability[:peak].min()
+        return 1 + int(np.flatnonzero(heights <= VALLEY_DEPTH * heights[peak])[-1])
     # A curve that only falls is compared with that of subspaces drawn at random.
     q = np.arange(1, min(len(variability) + 1, rank))
     return 1 + int((variability[q - 1] / (1 - np.sqrt(q / rank))).argmin()) if len(q) else 1
