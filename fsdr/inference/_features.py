@@ -29,12 +29,16 @@ class _Group(NamedTuple):
 
 def _groups(data: Dataset, feature_groups: Any) -> list[_Group]:
     """The caller's groups, then each remaining column on its own."""
-    if isinstance(feature_groups, str) or not (feature_groups is None or np.iterable(feature_groups)):
+    if isinstance(feature_groups, str) or not (
+        feature_groups is None or np.iterable(feature_groups)
+    ):
         raise TypeError(
             f"feature_groups must be a list of groups or a dict of them; got {feature_groups!r}."
         )
     is_named, p = isinstance(feature_groups, Mapping), data.source.width
-    given = feature_groups.values() if is_named else [] if feature_groups is None else feature_groups
+    given = (
+        feature_groups.values() if is_named else [] if feature_groups is None else feature_groups
+    )
     members = [column_indices(data, group, "feature_groups") for group in given]
     uses = np.bincount([j for group in members for j in group], minlength=p)
     if uses.max() > 1:
@@ -88,7 +92,9 @@ def _column_notes(data: Dataset, groups: list[_Group]) -> tuple[str, ...]:
     def listed(columns: Any) -> str:
         return ", ".join(data.names[j] for j in columns)
 
-    merged = dict.fromkeys(group.tested for group in groups if len(group.tested) > len(group.columns))
+    merged = dict.fromkeys(
+        group.tested for group in groups if len(group.tested) > len(group.columns)
+    )
     notes = [f"Collinear, so tested together and sharing one result: {listed(g)}." for g in merged]
     constant = np.flatnonzero(data.whitening.scale == 0)
     if len(constant):

@@ -21,8 +21,10 @@ from ..estimators.refined._response import Response
 from ..estimators.refined._sample import Sample
 from ..estimators.refined._smoother import FIRST_STRENGTHS, Basis, Features, solve_root
 
-import os
-O = eval(os.environ.get("SO", "{}"))
+# A light penalty, since smoothing bias left in the residuals would make the test timid.
+STRENGTHS = FIRST_STRENGTHS / 10
+# Smoothing shrinks a row's score by a power of 1 - leverage, found by simulating the level.
+LEVERAGE_POWER = 0.7
 
 
 class Outcome(NamedTuple):
@@ -66,9 +68,9 @@ class _Hypothesis:
             design = np.column_stack(along + [tested * (i == j) for i in range(k)])
             information += kernels().gram(design, design, w)
             scores += design * residuals[:, j, None]
-        # Smoothing took this share of each row's residuals, which their squares must get back.
         leverage = np.minimum(w * np.square(features.values @ root.T).sum(axis=1), 0.9)
-        return information, w @ scores, kernels().gram(scores, scores, w * factor / (1 - leverage) ** O.get("lev", 1))
+        squares = kernels().gram(scores, scores, w * factor / (1 - leverage) ** LEVERAGE_POWER)
+        return information, w @ scores, squares
 
 
 def _on_block(function: Callable[..., Any], sample: Sample, block: Block) -> Any:
@@ -90,7 +92,7 @@ class ScoreTest:
         if B.size:  # the features of y that the indices explain best, scaled by their noise
             left = self._basis(B).at(sample.Z @ B).residuals(T, sample.w)
             noise, axes = np.linalg.eigh(kernels().gram(left, left, sample.w) / sample.n)
-            self.canonical = (axes / np.sqrt(noise + 0.01))[:, : B.shape[1] + O.get("k", 1)]
+            self.canonical = (axes / np.sqrt(noise + 0.01))[:, : B.shape[1] + 1]
 
     def _basis(self, B: Array) -> Basis:
         return Basis(self.sample.Z @ B, self.sample.n, np.ones(B.shape[1]))
@@ -119,7 +121,7 @@ class ScoreTest:
             return Outcome(0.0, 0, 1.0)
         basis, moving = hypothesis.basis, hypothesis.B.shape[1] * hypothesis.others.shape[1]
         gram, cross = self._sum(hypothesis.smoothing_sums, len(basis))
-        root = solve_root(gram + basis.penalty(FIRST_STRENGTHS * O.get("pen", 0.3)))
+        root = solve_root(gram + basis.penalty(STRENGTHS))
         score_sums = partial(hypothesis.score_sums, root, root.T @ (root @ cross))
         information, total, squares = self._sum(score_sums, len(basis) + moving)
 
@@ -130,7 +132,7 @@ class ScoreTest:
         variance = correction.T @ squares @ correction
         scale = 1 / np.sqrt(variance.diagonal() + 1e-300)
         values, vectors = np.linalg.eigh(variance * scale * scale[:, None])
-        distinct = values > O.get("tol", 1e-3)
+        distinct = values > 1e-3
         parts = (total @ correction * scale) @ vectors[:, distinct]
         statistic, df = float(parts**2 @ (1 / values[distinct])), int(distinct.sum())
         # A sum standardised by its own squares is at most n, and follows Hotelling's law.

@@ -29,7 +29,10 @@ def _flip_test(search: Search, rng: np.random.Generator) -> bool:
     rank, m = Z.shape[1], len(frequencies)
     ends = [0, rank, 2 * rank]  # the banks: linear terms, each column's cosine, mixed cosines
     centre = kernels().wave_sums(Z, frequencies, w[:, None])[:m, 0] / w.sum()
-    sums, size = np.zeros((1 + SIGN_FLIPS, T.shape[1] * (rank + m))), block_rows(T.size // len(T) * m)
+    sums, size = (
+        np.zeros((1 + SIGN_FLIPS, T.shape[1] * (rank + m))),
+        block_rows(T.size // len(T) * m),
+    )
     for start in range(0, len(Z), size):
         rows = slice(start, start + size)
         banks = np.column_stack([Z[rows], kernels().waves(Z[rows], frequencies)[:, :m] - centre])
@@ -40,7 +43,9 @@ def _flip_test(search: Search, rng: np.random.Generator) -> bool:
     power = np.add.reduceat(sums.reshape(len(sums), T.shape[1], -1) ** 2, ends, axis=2)
     # The cube root makes these sums of squares nearly normal, and so comparable.
     statistics = np.cbrt(np.column_stack([power[:, 0], power.sum(axis=1)]))
-    largest = ((statistics - statistics.mean(axis=0)) / (statistics.std(axis=0) + 1e-300)).max(axis=1)
+    largest = ((statistics - statistics.mean(axis=0)) / (statistics.std(axis=0) + 1e-300)).max(
+        axis=1
+    )
     return bool(np.mean(largest >= largest[0] - 1e-9) <= FLIP_LEVEL)
 
 

@@ -17,7 +17,7 @@ NOISE_CONSTANT = math.log(NOISE_FREEDOM / 2) + 2 * (
     math.lgamma(NOISE_FREEDOM / 2) - math.lgamma((NOISE_FREEDOM + 1) / 2)
 )
 # g is y's normal score plus smooth ramps at these scores.
-KNOTS, RAMP_WIDTH = np.linspace(-2.6, 2.6, 8), 0.7
+KNOTS, RAMP_WIDTH = np.linspace(-2.6, 2.6, 11), 0.52
 
 
 class LocationScale(Model):
@@ -64,7 +64,9 @@ class LocationScale(Model):
         g = y[0] @ theta
         self.transform = theta / np.sqrt(w @ (g - w @ g / n) ** 2 / n)
 
-    def _fit_mean(self, features: Features, y: Array, w: Array, precision: Array) -> tuple[Array, Array, float]:
+    def _fit_mean(
+        self, features: Features, y: Array, w: Array, precision: Array
+    ) -> tuple[Array, Array, float]:
         F, basis, weights = features.values, features.basis, w * precision
         gram, cross = kernels().gram(F, F, weights), kernels().gram(F, y[0], weights)
         root = solve_root(gram + basis.penalty(self.mean_strengths))

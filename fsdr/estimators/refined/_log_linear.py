@@ -74,7 +74,9 @@ class LogLinear(Model):
         self._powers = np.vstack([np.ones(len(shares)), self.contrasts.T, products.T])
         # Slices have an order, so their contrasts differ in smoothness. Classes have none.
         self._groups = [slice(j, j + 1) for j in range(k)] if self.slices else [slice(0, k)]
-        self.most_features = max(3 * z.shape[1] + 8, int(COEFFICIENTS * min(2, w.sum() / 500) ** 0.5) // k)
+        self.most_features = max(
+            3 * z.shape[1] + 8, int(COEFFICIENTS * min(2, w.sum() / 500) ** 0.5) // k
+        )
         self._entropy = -sample.n * shares @ self.log_shares
         self._reset()
 

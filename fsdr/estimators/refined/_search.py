@@ -14,7 +14,7 @@ from ._ordering import sharpen
 from ._response import Response
 from ._sample import Sample
 from ._shrinkage import LoadingPrior
-from ._smoother import O, Basis
+from ._smoother import Basis
 from ._starts import first_starts, further_starts
 
 HEAT = Schedule(least=1, most=5, tolerance=0.5)  # for every start
@@ -23,6 +23,7 @@ POLISH = Schedule(least=3, most=4, tolerance=0.15), Schedule(least=2, most=15, t
 
 # The starts read this many rows of the sample, unless a direction is in doubt.
 SCOUT_ROWS, SCOUT_ROWS_PER_COLUMN = 2_500, 40
+WIDE_ROWS_PER_COLUMN = 30  # with fewer, even the starts need their loadings shrunk
 # Thresholds on the angle by which a direction may be off, in radians.
 EXACT_ANGLE = 0.02  # below it, y may be free of noise
 NOISY_ANGLE = 0.08  # above it, a linear link is tried
@@ -37,6 +38,10 @@ LOG_LINEAR_HEAD_START = 35
 
 def _loss(fit: Fit) -> float:
     return fit.loss
+
+
+def _is_near(A: Array, B: Array) -> bool:
+    return bool(np.linalg.svd(A.T @ B, compute_uv=False)[-1] > SAME_OPTIMUM)
 
 
 class Search:
@@ -55,16 +60,24 @@ class Search:
         rows = max(SCOUT_ROWS, SCOUT_ROWS_PER_COLUMN * self.sample.Z.shape[1])
         return Search(self.sample.part(slice(rows)), self.response) if len(self.T) > rows else None
 
-    def _refine(self, model: Model, B: Array, schedule: Schedule, stretch: Array) -> Fit:
-        prior = LoadingPrior(self.sample.loadings, B.shape[1])
+    def _refine(
+        self, model: Model, B: Array, schedule: Schedule, stretch: Array, shrinks: bool = True
+    ) -> Fit:
+        prior = LoadingPrior(self.sample.loadings, B.shape[1]) if shrinks else None
         basis = Basis(self.sample.Z @ B, self.sample.n, stretch, model.most_features)
         return refine(self.sample, model, basis, B, schedule, prior)
 
     def _race(self, starts: list[Array]) -> Fit:
         """Give every start a few least-squares steps, and the best one the rest."""
         model, even = LeastSquares(self.response, self.sample.y), np.ones(starts[0].shape[1])
-        best = min((self._refine(model.fresh(), B, HEAT, even) for B in starts), key=_loss)
-        return best if best.error < FINAL.tolerance else self._refine(model, best.B, FINAL, even)
+        is_wide, fits = self.sample.n < WIDE_ROWS_PER_COLUMN * len(starts[0]), list[Fit]()
+        for B in starts:
+            if not any(_is_near(B, fit.B) for fit in fits):
+                fits.append(self._refine(model.fresh(), B, HEAT, even, is_wide))
+        best = min(fits, key=_loss)
+        if best.error < 2 * FINAL.tolerance:
+            return best
+        return self._refine(model, best.B, FINAL, even, is_wide)
 
     def rough(self, q: int) -> Fit:
         """The best least-squares fit that the first starts lead to."""
@@ -121,7 +134,7 @@ class Search:
                 break
             search = self if angles[-1] >= DOUBTFUL_ANGLE else self._scout or self
             rough = search.rough_again(B[:, :sure], q - sure)
-            if np.linalg.svd(rough.B.T @ B, compute_uv=False)[-1] > SAME_OPTIMUM:
+            if _is_near(rough.B, B):
                 break
             rival = self._finish(rough)
             if rival.loss >= best.loss:

@@ -13,8 +13,8 @@ from ..._typing import Array
 
 # The widths of the bumps and their numbers for 500 rows, by the number of indices.
 _SCALES = {
-    1: ((3.0, 4), (1.0, 9), (0.35, 22)),
-    2: ((3.5, 8), (1.4, 16), (0.65, 32)),
+    1: ((3.0, 4), (0.9, 10), (0.24, 28)),
+    2: ((3.5, 8), (1.25, 18), (0.52, 42)),
     3: ((3.5, 14), (1.6, 26), (0.9, 40)),
 }
 _CANDIDATE_CENTRES = 2_000
@@ -23,9 +23,6 @@ _JITTER = 1e-3  # keeps the prior of wide, overlapping bumps well conditioned
 FIRST_STRENGTHS = np.array([1e-6, 1e-3, 0.02, 0.3, 2.0])
 # Evidence that a scale needs beyond the usual, because B too was fitted to these rows.
 _RELUCTANCE = np.array([0, 0, 1.5, 1.5, 1.5])
-
-
-O = {}
 
 
 def _squash(z: Array) -> Array:
@@ -125,7 +122,9 @@ class Features:
         """Derivatives of the k functions `values @ coef` along each index, as (q, k, n)."""
         basis, (q, n), k = self.basis, self.squashed.shape, coef.shape[1]
         scaled = coef.T * basis.precisions
-        moments = np.concatenate([scaled, (basis.centres.T[:, None] * scaled).reshape(q * k, len(coef))])
+        moments = np.concatenate(
+            [scaled, (basis.centres.T[:, None] * scaled).reshape(q * k, len(coef))]
+        )
         sums = (moments @ self.values.T).reshape(1 + q, k, n)
         slopes = sums[1:] - sums[0] * self.squashed[:, None] + coef[1 : 1 + q, :, None]
         return slopes * self.squash_slope[:, None]
