@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _threads
 from .._checks import check_count
-from .._data import Chunks, Dataset, Predictors, Source, source_of, survey
+from .._data import Chunks, Dataset, Predictors, Source, Whitening, source_of, survey
 from .._data.dataset import default_names
 from .._data.predictors import Columns, is_dask, is_frame
 from .._data.response import Labels
@@ -35,11 +35,14 @@ class Estimate:
     notes: tuple[str, ...] = ()  # sentences for the summary
     weak: tuple[int, ...] = ()  # the directions that the data barely determine
     warnings: tuple[str, ...] = ()  # notes that `fit` also raises as warnings
+    # The same directions under a whitening that outliers have not distorted, if any have.
+    robust: tuple[Whitening, Array] | None = None
 
 
 def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
     """The fitted attributes, in the units of X."""
-    whitening, basis = data.whitening, estimate.basis.T
+    whitening, columns = estimate.robust or (data.whitening, estimate.basis)
+    basis = columns.T
     directions = basis.dot(whitening.matrix.T)
     standardized = directions * whitening.scale
     correlations = basis.dot(whitening.root.T) / (whitening.scale + (whitening.scale == 0))

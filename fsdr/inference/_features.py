@@ -12,10 +12,8 @@ from .._data import Dataset
 from .._progress import Progress, track
 from .._tables import Columns, Report
 from .._typing import Array
-from ..estimators._base import Estimator, check_within_rank
+from ..estimators._base import Estimator
 from ..estimators.refined import FourierSDR
-from ..estimators.refined._dimension import depends, grow
-from ..estimators.refined._passes import pass_over_rows
 from ._hypothesis import TOLERANCE, collinearities
 from ._inputs import column_indices, prepared
 from ._score import Outcome, ScoreTest
@@ -71,14 +69,7 @@ def _tester(
         if isinstance(estimator, FourierSDR):
             refit.max_components = estimator.max_components
             least = 0 if estimator.n_components == "auto" else estimator.n_components
-            check_within_rank(least, data)
-        search, rng = refit._search(data)
-        B = np.empty((data.rank, 0))
-        if least or depends(search, rng):
-            fit = grow(search, least or 1, min(refit.max_components, data.rank), lambda _: None)[0]
-            if not search.sample.is_complete:
-                fit = pass_over_rows(data, search.sample, fit, lambda _: None)[0]
-            B = fit.principal_axes()[0]
+        search, B, *_ = refit._find(data, least, refit.max_components)
         yield ScoreTest(data, search.sample, search.response, B), checked_groups
 
 

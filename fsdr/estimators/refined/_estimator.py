@@ -1,13 +1,12 @@
 """The FourierSDR estimator."""
 
-import warnings
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ..._checks import check_choice, check_count
 from ..._data import Dataset
-from ..._progress import Progress, track
+from ..._progress import Advance, Progress, track
 from ..._seed import check_seed
 from ..._typing import Array
 from .._base import Estimate, Estimator, check_within_rank
@@ -20,6 +19,22 @@ from ._weighting import Outlying
 
 MAX_COMPONENTS = 30
 ROWS_IN_SUMMARY = 10
+# If outliers inflate a column's spread by this factor, the fit is described without them.
+DISTORTION = 1.5
+
+
+class Found(NamedTuple):
+    """What the search found, in the whitened coordinates of its sample."""
+
+    search: Search
+    B: Array
+    angles: Array  # by which each direction may be off
+    criterion: list[float]
+    outlying: Outlying
+    converged: bool
+
+    def basis_in(self, data: Dataset) -> Array:
+        return data.whitening.to_whitened(self.search.sample.whitening.to_original(self.B))
 
 
 def _outlying_note(outlying: Outlying) -> str:
@@ -115,54 +130,62 @@ class FourierSDR(Estimator):
         sample = draw_sample(data, self._targets_mean, rng)
         return Search(sample, Response(sample, self._targets_mean, rng)), rng
 
-    def _estimate(self, data: Dataset) -> Estimate:
-        is_auto = self.n_components == "auto"
-        most = min(self.max_components, data.rank) if is_auto else self.n_components
-        check_within_rank(most, data)
-        attributes: dict[str, object] = {}
-        notes = []
-        with track(self.progress, (most if is_auto else 1) + PASSES.most, "FourierSDR") as advance:
-            search, rng = self._search(data)
-            outlying = search.sample.outlying
-            fit, criterion = None, list[float]()
-            if not is_auto or depends(search, rng):
-                fit, criterion = grow(search, 1 if is_auto else most, most, advance)
-            if fit and not search.sample.is_complete:
-                fit, outlying = pass_over_rows(data, search.sample, fit, advance)
+    def _find(
+        self, data: Dataset, least: int, most: int, advance: Advance = lambda steps: None
+    ) -> Found:
+        """Choose among the dimensions from `least` to `most`, and fit that one to all rows."""
+        check_within_rank(least, data)
+        rng = np.random.default_rng(check_seed(self.random_state))
+        sample = draw_sample(data, self._targets_mean, rng)
+        search = Search(sample, Response(sample, self._targets_mean, rng))
+        if least == 0 and not depends(search, rng):
+            return Found(search, np.empty((data.rank, 0)), np.empty(0), [], sample.outlying, True)
+        fit, criterion = grow(search, max(least, 1), min(most, data.rank), advance)
+        outlying = sample.outlying
+        if not sample.is_complete:
+            fit, outlying = pass_over_rows(data, sample, fit, advance)
+        converged = bool(fit.error <= PASSES.tolerance)
+        return Found(search, *fit.principal_axes(), criterion, outlying, converged)
 
-        B, angles = fit.principal_axes() if fit else (np.empty((data.rank, 0)), np.empty(0))
-        if is_auto and B.shape[1] == self.max_components < data.rank:
-            notes.append(
-                f"The search stopped at max_components={most}, and more directions may matter."
-            )
-        converged = not fit or bool(fit.error <= PASSES.tolerance)
-        if not converged:
-            notes.append("The Newton steps did not converge, so the directions may be imprecise.")
-        for note in notes:
-            warnings.warn(note, stacklevel=4)
-        if outlying.count:
-            notes.append(_outlying_note(outlying))
-        if is_auto:
-            attributes["dimension_criterion_"] = np.array([0.0, *criterion])
-        attributes["converged_"] = converged
-        attributes["outlying_rows_"] = np.array(outlying.first, dtype=np.intp)
-        basis = data.whitening.to_whitened(search.sample.whitening.to_original(B))
-        weak = tuple(np.flatnonzero(angles > WEAK_ANGLE).tolist())
-        return Estimate(basis, attributes, tuple(notes), weak)
+    def _estimate(self, data: Dataset) -> Estimate:
+        q = self.n_components
+        least, most = (0, self.max_components) if q == "auto" else (q, q)
+        with track(self.progress, most - max(least - 1, 0) + PASSES.most, "FourierSDR") as advance:
+            found = self._find(data, least, most, advance)
+        attributes: dict[str, Any] = {
+            "converged_": found.converged,
+            "outlying_rows_": np.array(found.outlying.first, dtype=np.intp),
+        }
+        cautions = []
+        if q == "auto":
+            attributes["dimension_criterion_"] = np.array([0.0, *found.criterion])
+            if found.B.shape[1] == most < data.rank:
+                cautions.append(
+                    f"The search stopped at max_components={most}, and more directions may matter."
+                )
+        if not found.converged:
+            cautions.append("The Newton steps did not converge: the directions may be imprecise.")
+        whitening = found.search.sample.whitening
+        is_distorted = (data.whitening.scale > DISTORTION * whitening.scale)[whitening.kept].any()
+        return Estimate(
+            found.basis_in(data),
+            attributes,
+            notes=(_outlying_note(found.outlying),) if found.outlying.count else (),
+            weak=tuple(np.flatnonzero(found.angles > WEAK_ANGLE).tolist()),
+            warnings=tuple(cautions),
+            robust=(whitening, found.B) if found.outlying.count and is_distorted else None,
+        )
 
     def _resampled_bases(self, data: Dataset, counts: Array, q: int) -> Array:
         """Directions (B, rank, q) under each row of `counts`, in the coordinates of `data`.
 
         A resample that cannot be fitted gets zeros.
         """
-        bases = np.zeros((len(counts), data.rank, q))
-        for basis, weights in zip(bases, counts, strict=True):
+
+        def refit(weights: Array) -> Array:
             try:
-                resample = data.reweighted(weights)
-                check_within_rank(q, resample)
-                search = self._search(resample)[0]
+                return self._find(data.reweighted(weights), q, q).basis_in(data)
             except ValueError:
-                continue
-            B = search.fit(q).principal_axes()[0]
-            basis[:] = data.whitening.to_whitened(search.sample.whitening.to_original(B))
-        return bases
+                return np.zeros((data.rank, q))
+
+        return np.array([refit(weights) for weights in counts])

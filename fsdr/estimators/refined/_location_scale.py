@@ -16,6 +16,8 @@ NOISE_FREEDOM = 8  # of the Student t noise, which bounds the pull of any one re
 NOISE_CONSTANT = math.log(NOISE_FREEDOM / 2) + 2 * (
     math.lgamma(NOISE_FREEDOM / 2) - math.lgamma((NOISE_FREEDOM + 1) / 2)
 )
+LEAST_VARIANCE = 1e-8  # of the noise, where g(y) has variance one
+NOISELESS_VARIANCE = 1e-4
 # g is y's normal score plus smooth ramps at these scores.
 KNOTS, RAMP_WIDTH = np.linspace(-2.6, 2.6, 11), 0.52
 
@@ -105,7 +107,7 @@ class LocationScale(Model):
         precision, log_variance = self._carried or (np.full(len(w), 3.0), np.zeros(len(w)))
         mean, trust, mean_freedom = self._fit_mean(features, y, w, precision)
         residual = y[0] @ self.transform - features.values @ mean
-        squares = residual**2 / trust + 1e-12
+        squares = residual**2 / trust + LEAST_VARIANCE
         if is_first:
             log_variance += np.log(w @ squares / n)
         variance, log_variance, variance_freedom = self._fit_variance(
@@ -113,6 +115,7 @@ class LocationScale(Model):
         )
         self.coef = np.column_stack([mean, variance])
         self._lowest, self._highest = log_variance.min(), log_variance.max()
+        self.is_saturated = w @ squares < NOISELESS_VARIANCE * n
         precision = np.exp(-log_variance)
         robust = (self.freedom + 1) / (self.freedom + squares * precision)
         self._carried = robust * precision, log_variance

@@ -35,7 +35,7 @@ class Model:
     coef: Array
     loss: float
     most_features = 200
-    is_saturated = False  # whether the indices all but decide y's class
+    is_saturated = False  # whether the indices all but decide y
     _carried: Any = None  # fitted values on the sample, from which the next update starts
 
     def fresh(self) -> Self:
@@ -76,7 +76,7 @@ class LeastSquares(Model):
         self.response, self.learns = response, learns
         self.y = self.encode(y)
         # A feature that is fitted almost exactly must not drown the others.
-        self._floor = np.eye(self.y.shape[1]) * (1e-7 if learns and response.is_mean else 0.01)
+        self._floor = np.eye(self.y.shape[1]) * (1e-4 if learns and response.is_mean else 0.01)
         self._reset()
 
     def _reset(self) -> None:

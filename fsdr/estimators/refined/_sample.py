@@ -65,12 +65,13 @@ class Sample:
         The weights count independent observations, times that factor from the fence and the tilt.
         """
         y, factor = block.y, self.fence.discount(block.X, block.y)
+        Z = self.whitening(self.fence.clip(block.X) if factor.min() < 1 else block.X)
         if self.tilt:
             factor *= self.tilt(y)
         if self.class_codes is not None:
             y = self.class_codes[y]
             factor *= y >= 0  # a model knows nothing of a class that the sample missed
-        return self.whitening(block.X), y, block.w * factor * self.observations_per_weight, factor
+        return Z, y, block.w * factor * self.observations_per_weight, factor
 
     def part(self, rows: slice) -> "Sample":
         return replace(self, Z=self.Z[rows].copy(), y=self.y[rows], w=self.w[rows].copy())
@@ -169,7 +170,7 @@ def draw_sample(data: Dataset, is_mean: bool, rng: np.random.Generator) -> Sampl
     outlying = fence.outlying(block)
     w = w / w.max() * discount
     whitening = _whiten(X, w, data.whitening)
-    Z = whitening(X)
+    Z = whitening(fence.clip(X) if outlying.count else X)
     # Distance from the mean orders rows in the same way under any affine map. Rounding it lets
     # exact ties keep the caller's order.
     order = np.einsum("ij,ij->i", Z, Z).astype(np.float32).argsort(kind="stable")

@@ -28,14 +28,17 @@ class LoadingPrior:
         variance = np.maximum(variance, 1e-30)
         own = 1 / np.maximum(1 / variance - self.precision, 1e-3 / variance)
         estimate = own * (mean / variance - self.shift)  # what the data alone say
-        total = _VARIANCES + own
+        widths = _VARIANCES * np.ones((len(mean), 1))
+        # Nearly collinear columns can have loadings of any size.
+        widths[-1] = np.maximum(widths[-1], (estimate**2).max(axis=1, keepdims=True))
+        total = widths + own
         likelihood = -(estimate**2 / total + np.log(total)) / 2
         likelihood = np.exp(likelihood - likelihood.max(axis=0))
         for _ in range(3):
             belief = likelihood * self.mixture
             belief /= belief.sum(axis=0)
             self.mixture = belief.sum(axis=2, keepdims=True) + _PSEUDO_COUNT
-        kept = _VARIANCES / total
+        kept = widths / total
         first = (belief * kept).sum(axis=0)
         spread = own * first + estimate**2 * ((belief * kept**2).sum(axis=0) - first**2)
         spread = np.minimum(np.maximum(spread, own / 100), own)

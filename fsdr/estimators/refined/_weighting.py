@@ -57,6 +57,11 @@ class Fence:
         """A factor on each row's weight: one inside the fence, and falling fast beyond it."""
         return np.square(np.square(1 / np.maximum(self._excess(X, y), 1)))
 
+    def clip(self, X: Array) -> Array:
+        """Pull in cells so far out that their rows weigh nothing, lest they overflow."""
+        centre, reach = self.centre[: X.shape[1]], 100 * self.reach[: X.shape[1]]
+        return np.clip(X, centre - reach, centre + reach)
+
     def outlying(self, block: Block) -> Outlying:
         positions = block.index[self._excess(block.X, block.y) > 1]
         return Outlying(len(positions), tuple(positions[:NAMED_ROWS].tolist()))
