@@ -2,8 +2,8 @@
 
     python -m benchmarks.wald_level [TABLE ...]
 
-The tables are `normal`, `sizes`, `other` and `default`. All four take about 20 minutes. To save
-time, all but the last estimate the correction from 10 permutations, which the p-value allows for.
+The tables are `normal`, `sizes`, `other`, `variants` and `default`. Together they take about 30
+minutes. To save time, all but the last use few resamples, which the p-value allows for.
 """
 
 import sys
@@ -97,6 +97,15 @@ def default_rows():
         yield type(estimator).__name__, model, " / ".join(default), " / ".join(plain)
 
 
+def variant_rows():
+    for estimator, n_resamples in (
+        (fsdr.FC(solver="sketch", n_frequencies=256), 10),
+        (fsdr.FC(density="elliptical"), 30),
+    ):
+        name = f"`{estimator}`"
+        yield name, *rejections(estimator, from_suite("signlog"), n_resamples=n_resamples)
+
+
 TABLES = {
     "normal": (
         "Normal predictors, n = 500",
@@ -109,6 +118,7 @@ TABLES = {
         size_rows,
     ),
     "other": ("Other predictors, at 5% / 1%", ["method", *suite.DESIGNS[1:]], other_rows),
+    "variants": ("FC's other routes, on signlog", ["estimator", "at 5%", "at 1%"], variant_rows),
     "default": (
         "The default number of permutations, and none, at 5% / 1%",
         ["method", "model", "default", "`corrected=False`"],

@@ -28,6 +28,11 @@ def _quadratic_form(estimate: Array, covariance: Array) -> float:
     return float(((estimate.ravel() @ axes) ** 2 / np.maximum(variances, 1e-24)).sum())
 
 
+def _as_chi_square(statistic: float, df: int, freedom: float) -> float:
+    """Map df times an F(df, freedom) variate, as a noisy denominator makes, to a chi-square one."""
+    return float((freedom + df / 2 - 1) * np.log1p(statistic / freedom))
+
+
 def _orthogonal_to(vectors: Array, others: Array) -> Array:
     """The orthonormal columns nearest to `vectors` among those orthogonal to `others`."""
     U, _, Vt = np.linalg.svd(vectors - others @ (others.T @ vectors), full_matrices=False)
@@ -104,9 +109,7 @@ def corrected_statistic(
             advance(1)
     share = size / data.n
     statistic /= float(1 + (np.mean(draws) - 1) * share) or 1
-    # The factor's own noise makes this df times an F variate, which the log maps to chi-square.
-    freedom = count * df / share**2
-    return float((freedom + df / 2 - 1) * np.log1p(statistic / freedom))
+    return _as_chi_square(statistic, df, count * df / share**2)
 
 
 def resampled_statistic(
@@ -130,5 +133,7 @@ def resampled_statistic(
             (basis.T @ bases @ bases.swapaxes(1, 2) @ contrasts).reshape(-1, df)
             for _, bases in refits(estimator, data, q, n_resamples, seed, advance)
         ]
-    covariance = np.atleast_2d(np.cov(np.concatenate(draws), rowvar=False))
-    return _quadratic_form(basis.T @ contrasts, covariance)
+    resampled = np.concatenate(draws)
+    statistic = _quadratic_form(basis.T @ contrasts, np.atleast_2d(np.cov(resampled.T)))
+    freedom = len(resampled) - df
+    return _as_chi_square(statistic * freedom / (len(resampled) - 1), df, freedom)  # Hotelling
