@@ -1,6 +1,6 @@
 """Time and peak memory of every estimator and function: each way in, backend, shape and size.
 
-Run as ``python -m benchmarks.sweep``, or name some of its parts: ways, shapes, functions.
+Run as ``python -m benchmarks.sweep``, or name some parts: ways, shapes, functions, transform.
 Memory is the peak that tracemalloc sees above the caller's data. Growth is the factor by which
 time and memory rise at ten times the rows. The floor is the time of ``X.T @ X``, which every
 estimator needs in order to whiten.
@@ -22,7 +22,7 @@ from sklearn.pipeline import make_pipeline
 
 import fsdr
 
-from .timing import best_time, duration, print_table, ratio
+from .timing import best_time, duration, print_table, race, ratio
 
 SECONDS = 0.03  # to spend on repeats of a quick call
 
@@ -101,13 +101,13 @@ def shape_cases():
         for method in (fsdr.SIR, fsdr.SAVE, fsdr.DR, fsdr.PHD, fsdr.IHT):
             if shape[3] <= 2 or method not in (fsdr.PHD, fsdr.IHT):
                 yield method(shape[2]), shape
-    for shape in [*small, (3_000, 1_000, 2, 0), (2_000_000, 2, 1, 0)]:
+    for shape in [*small, (3_000, 1_000, 2, 0), (1_000_000, 2, 1, 0)]:
         yield from ((method(shape[2]), shape) for method in (fsdr.FC, fsdr.FM))
     for density in ("elliptical", "kde", np.negative):
         yield from ((fsdr.FC(2, density=density), (n, 15, 2, 0)) for n in (700, 7_000))
     for n in (50_000, 50_001):  # either side of where "auto" may change solver
         yield fsdr.FC(2), (n, 7, 2, 0)
-    for shape in [*small, (3_000, 150, 2, 0), (2_000_000, 2, 1, 0)]:
+    for shape in [*small, (3_000, 150, 2, 0), (1_000_000, 2, 1, 0)]:
         yield fsdr.FourierSDR(shape[2]), shape
     yield fsdr.FourierSDR(), (700, 30, 3, 0)
 
@@ -160,10 +160,11 @@ def function_cases():
         partial(fsdr.tune_bandwidths, fc, n_resamples=10),
         150,
     )
-    yield "bootstrap, FourierSDR, 40 resamples", partial(fsdr.bootstrap, refined, **few), 300
+    resample = partial(fsdr.bootstrap, refined, n_resamples=5, max_components=2)
+    yield "bootstrap, FourierSDR, 5 resamples", resample, 300
     yield "select_dimension, FourierSDR", partial(fsdr.select_dimension, refined), 300
-    yield "feature_tests", partial(fsdr.feature_tests, refined), 300
-    yield "select_features", partial(fsdr.select_features, refined), 300
+    yield "feature_tests", partial(fsdr.feature_tests, refined), 150
+    yield "select_features", partial(fsdr.select_features, refined), 150
 
 
 def functions():
@@ -174,23 +175,30 @@ def functions():
                 twin = measure(partial(function, *regression(n)))
             yield label, f"{n:,}", cell(small), growth(small, large), cell(twin)
 
-    def projections():
-        model = fsdr.SIR(2).fit(*regression(300))
-        mean, components = model.mean_, model.components_
-        for n, repeats in ((1, 1000), (1_000_000, 1)):
-            batch = [regression(n)[0]] * repeats
-            ours = best_time(lambda batch=batch: [model.transform(X) for X in batch], 0.3)
-            bare = best_time(lambda batch=batch: [(X - mean) @ components.T for X in batch], 0.3)
-            yield f"{n:,}", duration(ours / repeats), duration(bare / repeats), ratio(ours, bare)
-
     drawn(fsdr.plot.scree, fsdr.SIR().fit(*regression(300)))  # loads the fonts
     print_table("Functions, 12 columns", ["function", "rows", "native", "growth", "numpy"], rows())
-    headings = ["rows", "transform", "(X - mean) @ components.T", "ours over bare"]
-    print_table("transform against the bare product", headings, projections())
+
+
+def transform():
+    model = fsdr.SIR(2).fit(*regression(300))
+    mean, components = model.mean_, model.components_
+
+    def row(n, repeats):
+        batch = [regression(n)[0]] * repeats
+        ours, bare, floor = race(
+            lambda: [model.transform(X) for X in batch],
+            lambda: [(X - mean) @ components.T for X in batch],
+            lambda: [X @ components.T for X in batch],
+            seconds=0.1,
+        )
+        return f"{n:,}", duration(ours / repeats), ratio(ours, bare), ratio(ours, floor)
+
+    headings = ["rows", "transform", "over (X - mean) @ components.T", "over X @ components.T"]
+    print_table("transform, 12 columns", headings, [row(1, 200), row(1_000_000, 1)])
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (ways, shapes, functions)}
+    parts = {part.__name__: part for part in (ways, shapes, functions, transform)}
     with fsdr.use_backend("native"):
         for name in sys.argv[1:] or parts:
             parts[name]()

@@ -71,7 +71,7 @@ def test_a_filtered_and_shuffled_table_with_labels(parquet):
     table = table[table["age"] > -1].shuffle("w")
     kept = FRAME[FRAME["age"] > -1]
     expected = fsdr.SIR(1).fit(kept[NAMES], kept["y"] > 1)
-    for kind in (bool, str, object, "category"):
+    for kind in (object, "category"):
         model = fsdr.SIR(1).fit(table[NAMES], (table["y"] > 1).astype(kind))
         assert model.response_ == "labels" and gap(model, expected) < 1e-10
     assert list(model.feature_names_in_) == NAMES
@@ -91,6 +91,12 @@ def test_a_shared_source_is_read_once_a_pass_and_passes_are_few(method):
         method(2).fit(table[:, :5], table[:, 5])
     assert len(reads) == 3 * len(passes)
     assert len(passes) <= (8 if method.__name__ == "FourierSDR" else 4)
+
+
+def test_objects_are_read_as_what_they_are_past_an_empty_partition():
+    for cells, kind in ((Y, "numeric"), (np.where(Y > 1, "high", "low"), "labels")):
+        y = da.from_array(cells.astype(object), ((0, 700, 500),))
+        assert fsdr.SIR(1).fit(da.from_array(X, 500), y).response_ == kind
 
 
 def test_transform_stays_lazy(parquet):

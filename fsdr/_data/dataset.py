@@ -10,7 +10,7 @@ import numpy as np
 from .._typing import Array
 from .moments import Moments
 from .response import ClassTotals, Labels, Numeric
-from .sampling import Boost, draw
+from .sampling import Boost, by_content, by_position, draw
 from .table import Rows, Source, Table, block_rows
 from .whitening import Whitening, spread
 
@@ -103,11 +103,19 @@ class Dataset:
         return self.block(0, self.table.length)
 
     def sample(self, size: int, seed: int = 0, boost: Boost | None = None) -> Block:
-        """All rows if there are at most `size`, or about that many, weighted to stand for all."""
+        """All rows if there are at most `size`, or about that many, weighted to stand for all.
+
+        Unless X repeats itself a great deal, the same rows are drawn in whatever order they come.
+        """
         if self.in_memory and self.n_rows <= size:
             return self.whole
         share = np.inf if self.n_rows <= size else size / self.n
-        rows = draw(self.source, self.response, share, seed, boost)
+        tickets = partial(by_content, self.whitening, seed)
+        rows = draw(self.source, self.response, share, tickets, boost)
+        if self.n_rows > size and (
+            abs(rows.w.sum() / self.n - 1) > 0.1 or len(np.unique(tickets(rows))) < len(rows.w) / 8
+        ):
+            rows = draw(self.source, self.response, share, partial(by_position, seed), boost)
         return Block(rows, self.whitening, self.response)
 
     def reweighted(self, weights: Array) -> "Dataset":

@@ -95,6 +95,18 @@ def _compute(*tasks: Any) -> tuple[Any, ...]:
     return dask.compute(*tasks, num_workers=min(threads, dask.config.get("num_workers", threads)))
 
 
+def _settled(y: Any, response: str) -> str:
+    """Decide once how to read y, so that all partitions are read alike."""
+    sample = y
+    if is_dask(y):
+        sample = _no_rows(y)
+        dtypes = list(sample.dtypes) if is_frame(sample) else [sample.dtype]
+        if response == "auto" and dtypes == [object]:  # only the cells can tell
+            heads = (_compute(dask.delayed(row_slice)(part, 0, 1000))[0] for part in _split([y])[0])
+            sample = next(filter(len, heads), sample)
+    return "labels" if ResponseColumn(sample, response).is_labels else "numeric"
+
+
 def _merge(*results: Any) -> Any:
     return add_all(results)
 
@@ -124,15 +136,15 @@ class Partitions(Stream):
     def __init__(self, X: Any, y: Any, sample_weight: Any = None, response: str = "auto") -> None:
         self.columns = Predictors(_no_rows(X)).columns
         self.names, self.width = self.columns.names, self.columns.width
-        if not is_dask(y):
-            response = "labels" if ResponseColumn(y, response).is_labels else "numeric"
-        given = {"X": X, "y": y} | ({} if sample_weight is None else {"weights": sample_weight})
+        self._response = _settled(y, response)
+        given = {"X": X, "y": y}
+        if sample_weight is not None:
+            given["sample_weight"] = sample_weight
         arguments = [
             each if is_dask(each) or hasattr(each, "shape") else as_array(each, name)
             for name, each in given.items()
         ]
         self._parts = _split(arguments)
-        self._response = self._read_response(y, response)
         self._offsets: list[int] | None = None
         known = list(map(_known_lengths, arguments))
         # Partitions of unknown length are taken to line up until the first pass shows otherwise.
@@ -143,17 +155,6 @@ class Partitions(Stream):
                     for lengths, parts in zip(known, self._parts, strict=True)
                 ]
             )
-
-    def _read_response(self, y: Any, response: str) -> str:
-        """Settle "auto" once, so that all partitions are read alike."""
-        if not is_dask(y):
-            return response
-        sample = _no_rows(y)
-        dtypes = list(sample.dtypes) if is_frame(sample) else [sample.dtype]
-        if response == "auto" and dtypes == [object]:  # only the cells can tell
-            heads = (_compute(dask.delayed(row_slice)(part, 0, 1000))[0] for part in self._parts[1])
-            sample = next(filter(len, heads), sample)
-        return "labels" if ResponseColumn(sample, response).is_labels else "numeric"
 
     def _align(self, lengths: list[list[int]]) -> None:
         """Cut all arguments at the same rows."""

@@ -6,10 +6,13 @@ from functools import partial
 import numpy as np
 
 from .._typing import Array
+from .moments import centre
 from .response import Labels, Numeric
 from .table import Rows, Source, join
+from .whitening import Whitening
 
 Boost = Callable[[Array], Array]  # from encoded responses to a factor on each row's chance
+Tickets = Callable[[Rows], Array]  # a number in [0, 1) for each row: below its chance, it is kept
 
 
 def scramble(integers: Array, seed: int) -> Array:
@@ -21,13 +24,25 @@ def scramble(integers: Array, seed: int) -> Array:
     return state ^ (state >> np.uint64(31))
 
 
-def _uniform(index: Array, seed: int) -> Array:
-    """A number in [0, 1) for each row index."""
-    return (scramble(index, seed) >> np.uint64(11)) * 2.0**-53
+def by_position(seed: int, rows: Rows) -> Array:
+    """Tickets that are independent from row to row."""
+    return (scramble(rows.index, seed) >> np.uint64(11)) * 2.0**-53
+
+
+def by_content(whitening: Whitening, seed: int, rows: Rows) -> Array:
+    """Tickets that do not depend on the order of rows or columns, nor on the units.
+
+    They are the late digits of a row's distance from the mean, so rows with one X share a ticket.
+    """
+    inverse = np.zeros(len(whitening.scale))
+    inverse[whitening.kept] = 1 / whitening.scale[whitening.kept]
+    digits = np.square(centre(rows.X, whitening.mean) * inverse) @ np.full(len(inverse), 100 * np.e)
+    digits += seed * np.pi % 1
+    return digits - np.floor(digits)
 
 
 def _thin(
-    response: Numeric | Labels, share: float, seed: int, boost: Boost | None, rows: Rows
+    response: Numeric | Labels, share: float, tickets: Tickets, boost: Boost | None, rows: Rows
 ) -> list[Rows]:
     chance = share * rows.w
     if boost:
@@ -36,13 +51,15 @@ def _thin(
         # Half the draws are spread evenly over the classes, so that rare ones are seen.
         by_class = (1 + response.totals.mean() / response.totals) / 2
         chance = chance * by_class[response.encode(rows.y)]
-    kept = np.flatnonzero(_uniform(rows.index, seed) < chance)
-    weights = rows.w[kept] / np.minimum(chance[kept], 1)
-    return [Rows(rows.X[kept], rows.y[kept], weights, rows.index[kept])] if len(kept) else []
+    chance = np.minimum(chance, 1)
+    # Only many rows with one ticket can reach this cap, which keeps the sample bounded.
+    kept = np.flatnonzero(tickets(rows) < chance)[: int(4 * chance.sum()) + 64]
+    weights = rows.w[kept] / chance[kept]
+    return [Rows(rows.X[kept], rows.y[kept], weights, rows.index[kept])]
 
 
 def draw(
-    source: Source, response: Numeric | Labels, share: float, seed: int, boost: Boost | None
+    source: Source, response: Numeric | Labels, share: float, tickets: Tickets, boost: Boost | None
 ) -> Rows:
     """Keep each row with chance `share` times its weight, and divide its weight by that chance."""
-    return join(source.sum(partial(_thin, response, share, seed, boost)))
+    return join(source.sum(partial(_thin, response, share, tickets, boost)))

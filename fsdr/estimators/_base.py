@@ -63,7 +63,7 @@ def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
         "n_components_": len(directions),
         "n_features_in_": len(whitening.mean),
         "n_samples_": data.n,
-        "redundant_features_": (~whitening.matrix.any(axis=1)).nonzero()[0],
+        "redundant_features_": np.flatnonzero(~whitening.matrix.any(axis=1)),
         "response_": "labels" if data.is_labels else "numeric",
         "weak_components_": estimate.weak,
         "notes_": estimate.warnings + estimate.notes,
@@ -175,13 +175,13 @@ class Estimator(SklearnTransformer):
         from .._data.partitions import map_rows
 
         # A copy, so that a later fit cannot change what has yet to be computed.
-        serial = copy.copy(self).set_params(n_jobs=1)
-        return map_rows(partial(serial._project, "pandas" if is_frame(X) else "default"), X)
+        frozen = copy.copy(self)
+        return map_rows(partial(frozen._project, "pandas" if is_frame(X) else "default"), X)
 
     def _project(self, output: str, X: Any, chosen: Any = slice(None)) -> Any:
         rows = Predictors(X)
         self._check_columns(rows.columns)
-        projected = project(rows, self.mean_, self.scale_, self.components_[chosen], self.n_jobs)
+        projected = project(rows, self.mean_, self.scale_, self.components_[chosen])
         if output == "default":
             return projected
         return as_frame(projected, output, self.get_feature_names_out(), X)

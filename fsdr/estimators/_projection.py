@@ -1,5 +1,6 @@
 """Project rows on fitted directions, and hand them back in the container that was asked for."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from .. import _threads
 from .._backend import kernels
 from .._data import Predictors
 from .._data.moments import centre
-from .._data.table import BLOCK_CELLS, MIN_THREADED_CELLS, block_rows
+from .._data.table import BLOCK_CELLS, block_rows
 from .._typing import Array
 
 NEAR_MEAN = 100  # standard deviations from zero
@@ -19,38 +20,29 @@ def project_few(X: Any, mean: Array, components: Array) -> Array | None:
     """The projection of a few clean rows of floats, or None. Serving code makes many such calls."""
     if type(X) is not np.ndarray or X.shape[1:] != mean.shape or X.size > BLOCK_CELLS:
         return None
-    if X.dtype.char not in "df" or np.count_nonzero(np.isfinite(X)) < X.size:
+    if X.dtype.char not in "df" or not math.isfinite(np.vdot(X, X)):
         return None
     projected = (X - mean).dot(components.T)
     return projected if X.itemsize == 8 else projected.astype(np.float32)
 
 
-def project(
-    rows: Predictors, mean: Array, scale: Array, components: Array, n_jobs: int | None
-) -> Array:
+def project(rows: Predictors, mean: Array, scale: Array, components: Array) -> Array:
     """(X - mean) @ components.T, computed in float64 a block at a time."""
     projected = np.empty((rows.length, len(components)), rows.output_dtype)
     size, matrix = block_rows(rows.width), np.ascontiguousarray(components.T)
     # Centring after the product is 2 to 5 times faster, but loses digits if a mean is far out.
     is_near = not (components.any(axis=0) & (np.abs(mean) > NEAR_MEAN * scale)).any()
-
-    def fill(start: int) -> None:
-        block = rows.rows(start, start + size, order="K")
-        with np.errstate(invalid="ignore"):
+    # One thread reads X about as fast as memory gives it.
+    with _threads.budget(1), np.errstate(invalid="ignore"):
+        for start in range(0, rows.length, size):
+            block = rows.rows(start, start + size, order="K")
             if is_near:
                 result = centre(block @ matrix, mean @ matrix)
             else:
                 result = kernels().project(block, mean, matrix)
-        if not result.size or not np.isfinite(result).all():
-            rows.finite_rows(start, start + size)  # raises, naming the cell
-        projected[start : start + size] = result
-
-    if rows.length <= size:
-        fill(0)
-        return projected
-    # A cell takes a quarter of the time that it does in a fit.
-    with _threads.budget(n_jobs if rows.length * rows.width >= 4 * MIN_THREADED_CELLS else 1):
-        list(_threads.map_in_order(fill, range(0, rows.length, size)))
+            if not result.size or not np.isfinite(result).all():
+                rows.finite_rows(start, start + size)  # raises, naming the cell
+            projected[start : start + size] = result
     return projected
 
 

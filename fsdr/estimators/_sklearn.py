@@ -58,7 +58,7 @@ class SklearnTransformer:
         return clone
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "components_" in vars(self)
+        return hasattr(self, "components_")
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
