@@ -173,7 +173,7 @@ def draw_sample(data: Dataset, is_mean: bool, rng: np.random.Generator) -> Sampl
     Z = whitening(fence.clip(X) if outlying.count else X)
     # Distance from the mean orders rows in the same way under any affine map. Rounding it lets
     # exact ties keep the caller's order.
-    order = np.einsum("ij,ij->i", Z, Z).astype(np.float32).argsort(kind="stable")
+    order = np.einsum("ij,ij->i", Z, Z).round(9).argsort(kind="stable")
     order = order[rng.permutation(len(order))]
     Z, y, w = Z[order], y[order], w[order] * (w.sum() / (w @ w))
     gaps = np.diff(np.sort(X.T[whitening.kept]))
