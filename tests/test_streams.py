@@ -195,3 +195,20 @@ def test_a_sample_is_the_same_from_any_source_and_stands_for_all_rows():
     assert_array_equal(drawn.X, X[drawn.index])
     assert 900 < len(drawn) < 2200
     assert_allclose(np.bincount(drawn.y, drawn.w), [59_940, 60], rtol=0.1)
+
+
+def test_a_sample_does_not_depend_on_the_order_of_the_rows():
+    X, y = sample(60_000)
+    order = np.argsort(y)
+    drawn, resorted = (survey(Table(X[k], y[k])).sample(2000) for k in (slice(None), order))
+    assert_array_equal(np.sort(order[resorted.index]), drawn.index)
+
+
+@pytest.mark.parametrize("reshape", [np.sign, np.reciprocal, lambda X: X[:, :1]])
+def test_a_sample_is_fair_where_content_cannot_pick_it(reshape):
+    X, y = sample(60_000)
+    X = reshape(X)
+    drawn = survey(Table(X, y)).sample(2000)
+    assert 1800 < len(drawn) < 2200
+    inner = np.abs(X[:, 0]) <= np.quantile(np.abs(X[:, 0]), 0.1)
+    assert inner[drawn.index].mean() == pytest.approx(inner.mean(), abs=0.03)
