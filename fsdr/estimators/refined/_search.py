@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..._backend import kernels
 from ..._typing import Array
 from ._location_scale import LocationScale
 from ._log_linear import LogLinear
@@ -15,7 +16,7 @@ from ._response import Response
 from ._sample import Sample
 from ._shrinkage import LoadingPrior
 from ._smoother import Basis
-from ._starts import first_starts, further_starts
+from ._starts import GRADIENT_START, first_starts, further_starts
 
 HEAT = Schedule(least=1, most=5, tolerance=0.5)  # for every start
 FINAL = Schedule(least=1, most=10, tolerance=0.5)  # for the best of them
@@ -30,6 +31,7 @@ NOISY_ANGLE = 0.08  # above it, a linear link is tried
 DOUBTFUL_ANGLE = 0.17  # above it, the direction is searched for again
 WEAK_ANGLE = 0.3  # above it, the data barely determine the direction
 SAME_OPTIMUM = 0.9  # the least cosine between two fits that found the same directions
+CURVED_SHARE = 0.2  # of some other direction's variance, that the indices explain
 # A location and a scale describe y only if no one value holds more of its weight than this.
 LARGEST_TIE = 0.1
 # About how much a log-linear model's loss falls between its first fit and its last.
@@ -134,13 +136,27 @@ class Search:
                 break
             search = self if angles[-1] >= DOUBTFUL_ANGLE else self._scout or self
             rough = search.rough_again(B[:, :sure], q - sure)
-            if _is_near(rough.B, B):
-                break
-            rival = self._finish(rough)
-            if rival.loss >= best.loss:
+            rival = self._challenge(best, rough)
+            if rival is best:
                 break
             best = rival
         return best
+
+    def _challenge(self, fit: Fit, rough: Fit) -> Fit:
+        return fit if _is_near(rough.B, fit.B) else min(fit, self._finish(rough), key=_loss)
+
+    def _escape_proxies(self, fit: Fit) -> Fit:
+        """Where predictors are curved functions of each other, one can stand in for the true index.
+
+        That is a local optimum, and spare dimensions give the search a way round it.
+        """
+        (rank, q), sample, scout = fit.B.shape, self.sample, self._scout or self
+        rest = fit.basis.at(sample.Z @ fit.B).residuals(sample.Z, sample.w)
+        unexplained = np.linalg.eigvalsh(kernels().gram(rest, rest, sample.w) / sample.n)
+        if q == rank or unexplained[q] > 1 - CURVED_SHARE:
+            return fit
+        roomy = scout._race([scout._starts[GRADIENT_START][:, : q + 2]])
+        return self._challenge(fit, scout._race([roomy.principal_axes()[0][:, :q]]))
 
     def _try_linear(self, fit: Fit) -> Fit:
         """Where the signal is weak, a flexible link lets B chase the noise."""
@@ -154,7 +170,8 @@ class Search:
 
     def fit(self, q: int) -> Fit:
         """The best fit of dimension q."""
-        fit = self._search_again(self._finish((self._scout or self).rough(q)))
+        fit = self._finish((self._scout or self).rough(q))
+        fit = self._search_again(self._escape_proxies(fit))
         if fit.angle > NOISY_ANGLE and not isinstance(fit.model, LeastSquares):
             fit = self._try_linear(fit)
         if fit.model.is_saturated and fit.angle > WEAK_ANGLE:

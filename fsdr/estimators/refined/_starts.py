@@ -15,6 +15,7 @@ PAIR_ROWS = 5_000  # the one start whose cost is quadratic reads no more
 PEAK_ROWS = 2_500
 SCREENED_COLUMNS = 10
 GRADIENT_WAVES, GRADIENT_ROUNDS = 40, 3
+GRADIENT_START = 1  # its place among the starts
 PEAKS, PEAK_ROUNDS = 32, 10
 # Multiply-adds for the scan of the periodogram: at first, and when a direction is in doubt.
 QUICK_SCAN, WIDE_SCAN = 1e7, 2e8
@@ -95,7 +96,7 @@ def _peak_matrix(sample: Sample, t: Array, work: float) -> Array:
     return frequencies.T @ (frequencies * (power / power.max()) ** 4)
 
 
-def _matrices(sample: Sample, T: Array, known: Array, work: float) -> Array:
+def _matrices(sample: Sample, T: Array, known: Array, work: float) -> list[Array]:
     matrices = [
         _pair_matrix(sample.Z, T, sample.w),
         _gradient_matrix(sample, T, known),
@@ -103,17 +104,19 @@ def _matrices(sample: Sample, T: Array, known: Array, work: float) -> Array:
     ]
     if len(known) > 2 * SCREENED_COLUMNS:
         matrices.append(_screened_matrix(sample, T))
-    return np.array(matrices)
+    return matrices
 
 
 def first_starts(sample: Sample, T: Array) -> list[Array]:
     """Orthonormal bases of the whole space, each with its most promising directions first."""
     matrices = _matrices(sample, T, np.empty((sample.Z.shape[1], 0)), QUICK_SCAN)
-    return list(np.linalg.eigh(matrices)[1][:, :, ::-1])
+    return list(np.linalg.eigh(np.array(matrices))[1][:, :, ::-1])
 
 
 def further_starts(sample: Sample, T: Array, known: Array) -> list[Array]:
     """The same for the complement of the known directions, from a wider scan."""
     others = np.linalg.qr(known, mode="complete")[0][:, known.shape[1] :]
-    matrices = others.T @ _matrices(sample, T, known, WIDE_SCAN) @ others
-    return list(others @ np.linalg.eigh(matrices)[1][:, :, ::-1])
+    matrices = _matrices(sample, T, known, WIDE_SCAN)
+    if T.shape[1] > 2:  # y's spread on its own, which noise in the other features can drown
+        matrices.append(_pair_matrix(sample.Z, T[:, 2:3], sample.w))
+    return list(others @ np.linalg.eigh(others.T @ np.array(matrices) @ others)[1][:, :, ::-1])
