@@ -3,7 +3,7 @@
 import numpy as np
 
 
-def _bundled(name):
+def bundled(name):
     from sklearn import datasets
 
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
@@ -21,11 +21,11 @@ def _statsmodels(name, response, dropped=(), labels=False):
 
 def real_tables(automobile=None):
     """Yield each table's name, X, y (text for classes) and the dimension to compare it at."""
-    yield "diabetes", *_bundled("diabetes"), 1
-    yield "wine", *_bundled("wine"), 2
-    yield "breast cancer", *_bundled("breast_cancer"), 1
-    yield "iris", *_bundled("iris"), 2
-    yield "digits", *_bundled("digits"), 3
+    yield "diabetes", *bundled("diabetes"), 1
+    yield "wine", *bundled("wine"), 2
+    yield "breast cancer", *bundled("breast_cancer"), 1
+    yield "iris", *bundled("iris"), 2
+    yield "digits", *bundled("digits"), 3
     yield "election vote", *_statsmodels("anes96", "vote", ["popul"], labels=True), 1
     yield "affairs", *_statsmodels("fair", "affairs", labels="positive"), 1
     X, passed = _statsmodels("star98", "NABOVE")
