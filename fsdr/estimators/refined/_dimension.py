@@ -53,6 +53,9 @@ def _predicts(search: Search, fit: Fit, held: Sample) -> bool:
     assert isinstance(fit.model, LeastSquares)
     predicted = fit.basis.at(held.Z @ fit.B).values @ fit.model.coef
     observed = search.response.features(held.y) @ fit.model.whiten
+    # Bounded, so that a few extreme rows do not swamp the standard error.
+    squares = np.einsum("nk,nk->n", predicted, predicted)
+    predicted /= np.sqrt(squares + np.median(squares) + 1e-300)[:, None]
     predicted, observed = (a - held.w @ a / held.n for a in (predicted, observed))
     agreement = held.w * np.einsum("nk,nk->n", predicted, observed)
     return bool(agreement.sum() > SPLIT_THRESHOLD * np.linalg.norm(agreement))

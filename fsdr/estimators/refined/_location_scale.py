@@ -119,14 +119,13 @@ class LocationScale(Model):
         precision = np.exp(-log_variance)
         robust = (self.freedom + 1) / (self.freedom + squares * precision)
         self._carried = robust * precision, log_variance
-        losses = (self.freedom + 1) * np.log1p(residual**2 * precision / self.freedom)
-        losses += log_variance
-        if self.is_mean:
-            losses -= 1
+        if self.is_mean:  # unweighted, or a direction would earn credit for the variance
+            self.loss = n / 2 * np.log(w @ squares / n) + CHARGE / 2 * mean_freedom
         else:  # the density of y's rank
-            losses += NOISE_CONSTANT - y[0, :, 0] ** 2 - 2 * np.log(y[1] @ self.transform)
-        freedom = mean_freedom + variance_freedom + len(self.transform) - 1
-        self.loss = w @ losses / 2 + CHARGE * freedom
+            losses = (self.freedom + 1) * np.log1p(residual**2 * precision / self.freedom)
+            losses += log_variance - 2 * np.log(y[1] @ self.transform) - y[0, :, 0] ** 2
+            freedom = mean_freedom + variance_freedom + len(KNOTS)
+            self.loss = (w @ losses + n * NOISE_CONSTANT) / 2 + CHARGE * freedom
         return w * trust
 
     def scores(self, features: Features, y: Array) -> Scores:
