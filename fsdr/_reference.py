@@ -105,11 +105,14 @@ def waves(points: Array, frequencies: Array) -> Array:
 
 def wave_sums(points: Array, frequencies: Array, values: Array) -> Array:
     """Return ``waves(points, frequencies).T @ values``, (2m, k), without storing the waves."""
-    total = np.zeros((2 * len(frequencies), values.shape[1]))
-    step = max(64, _TILE**2 // (1 + len(frequencies)))
-    for i in range(0, len(points), step):
-        total += waves(points[i : i + step], frequencies).T @ values[i : i + step]
-    return total
+    m, k, step = len(frequencies), values.shape[1], _TILE // 2  # a tile has four temporaries
+    total = np.zeros((2, m, k))
+    for j in range(0, m, step):
+        some, sums = frequencies[j : j + step], total[:, j : j + step]
+        for i in range(0, len(points), step):
+            tile = waves(points[i : i + step], some)
+            sums += (tile.T @ values[i : i + step]).reshape(sums.shape)
+    return total.reshape(2 * m, k)
 
 
 def bumps(points: Array, centres: Array, precisions: Array | None = None) -> Array:

@@ -69,8 +69,7 @@ static TARGET void pair_strip(const pair_job *job, ptrdiff_t first, double *colu
             const ptrdiff_t begin = on_diagonal ? i : j, count = end - begin;
             if (count <= 0) break;
             multiply(row_dots(points + a * d, right.points, begin, count, offsets + a, tile));
-            if (c)
-                multiply(row_dots(factors + a * c, right.factors, begin, count, &zero_line, scales));
+            if (c) multiply(row_dots(factors + a * c, right.factors, begin, count, &zeros, scales));
             const ptrdiff_t masked = on_diagonal ? least(PANEL, count) : 0;
             if (masked) mask_diagonal(scales, masked, c > 0);
             const ptrdiff_t scaled = c ? count : masked;
@@ -91,7 +90,7 @@ static TARGET void pair_strip(const pair_job *job, ptrdiff_t first, double *colu
 /* The waves of a panel of frequencies, in units of pi, at `count` points. */
 INLINE void wave_tile(const line *frequencies, matrix points, ptrdiff_t first, ptrdiff_t count,
                       line *cosines, line *sines) {
-    multiply(row_dots(frequencies, points, first, count, &zero_line, cosines));
+    multiply(row_dots(frequencies, points, first, count, &zeros, cosines));
     for (ptrdiff_t i = 0; i < count; i++)
         EACH_VECTOR(v) cos_sin_pi(cosines[i].part[v], &cosines[i].part[v], &sines[i].part[v]);
 }
@@ -173,7 +172,7 @@ static TARGET void gram(matrix left, matrix right, const double *weights, matrix
         const ptrdiff_t count = least(TILE, left.rows - first);
         for (ptrdiff_t c = 0; c < b; c += PANEL) {
             for (ptrdiff_t i = first; i < first + count; i++)
-                load_line(tile + (i - first), row_of(right, i) + c, weights ? weights[i] : 1, b - c);
+                load_line(&tile[i - first], row_of(right, i) + c, weights ? weights[i] : 1, b - c);
             product p = row_combination(tile, left, first, count, sums + c / PANEL * a);
             p.high = vectors_for(b - c);
             if (symmetric) p.count = least(a, c + LANES);
@@ -204,17 +203,18 @@ static TARGET void project(matrix points, const double *origin, matrix map, matr
         depths[a] = 0; /* a whitening is triangular, so most panels end in rows of zeros */
         for (ptrdiff_t i = 0; i < d; i++) {
             load_line(columns + a * d + i, row_of(map, i) + a * PANEL, 1, k - a * PANEL);
-            if (memcmp(columns + a * d + i, &zero_line, sizeof(line))) depths[a] = i + 1;
+            if (memcmp(columns + a * d + i, &zeros, sizeof(line))) depths[a] = i + 1;
         }
     }
     for (ptrdiff_t first = 0; first < points.rows; first += TILE) {
         const ptrdiff_t count = least(TILE, points.rows - first);
         for (ptrdiff_t i = 0; i < count; i++)
-            for (ptrdiff_t c = 0; c < d; c += LANES)
-                *(vec *)(row_of(centred, i) + c) =
-                    load_first(row_of(points, first + i) + c, d - c) - load_first(origin + c, d - c);
+            for (ptrdiff_t c = 0; c < d; c += LANES) {
+                vec point = load_first(row_of(points, first + i) + c, d - c);
+                *(vec *)(row_of(centred, i) + c) = point - load_first(origin + c, d - c);
+            }
         for (ptrdiff_t a = 0, c = 0; a < panels; a++, c += PANEL) {
-            product p = row_dots(columns + a * d, centred, 0, count, &zero_line, tile);
+            product p = row_dots(columns + a * d, centred, 0, count, &zeros, tile);
             p.depth = depths[a];
             p.high = vectors_for(k - c);
             multiply(p);
@@ -235,7 +235,7 @@ static TARGET int inverse_root(matrix A, matrix result, double *scratch) {
         const ptrdiff_t end = least(first + BAND, m), home = first / PANEL;
         line *diagonal = upper + home * m;
         for (ptrdiff_t i = first; i < end; i++) {
-            for (ptrdiff_t c = 0; c <= home; c++) inverse[c * m + i] = zero_line;
+            for (ptrdiff_t c = 0; c <= home; c++) inverse[c * m + i] = zeros;
             lanes_of(inverse + home * m + i)[i % PANEL] = 1;
             for (ptrdiff_t c = home; c < panels; c++)
                 load_line(upper + c * m + i, row_of(A, i) + c * PANEL, 1, m - c * PANEL);
@@ -264,7 +264,7 @@ static TARGET int inverse_root(matrix A, matrix result, double *scratch) {
             }
             for (ptrdiff_t c = 0; c < m; c += PANEL)
                 store_line(row_of(result, i) + c,
-                           c <= i ? inverse + c / PANEL * m + i : &zero_line, m - c);
+                           c <= i ? inverse + c / PANEL * m + i : &zeros, m - c);
         }
     }
     return 1;

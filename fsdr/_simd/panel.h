@@ -13,7 +13,7 @@ typedef struct __attribute__((may_alias)) {
     vec part[VECTORS];
 } line;
 
-static const line zero_line;
+static const line zeros;
 
 INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 INLINE double *row_of(matrix m, ptrdiff_t i) { return m.data + i * m.stride; }
@@ -49,7 +49,8 @@ static TARGET void unpack(line *panel, matrix m, ptrdiff_t first) {
         for (ptrdiff_t k = 0; k < m.columns; k++) row_of(m, first + i)[k] = lanes_of(panel + k)[i];
 }
 
-/* out[j] = start[j * start_step] + sum over k < depth of panel[k] * numbers[j * j_step + k * k_step]
+/* out[j] = start[j * start_step] + the sum over k < depth of
+            panel[k] * numbers[j * j_step + k * k_step],
    for j < count, on the vectors of each line from `low` up to `high`. */
 typedef struct {
     const line *panel, *start;

@@ -22,6 +22,9 @@ from ._kernel import PairKernel
 
 MAX_FREQUENCY_CELLS = 1 << 21  # the default sketch has at most 16 MB of frequencies
 MAX_SUM_CELLS = 1 << 25  # and no sketch has more than 512 MB of sums
+# Blocks are sized in cells. Counting this many multiply-adds as one keeps a block to some
+# milliseconds, so that threads share them evenly and Ctrl-C is prompt.
+WORK_PER_CELL = 1000
 PASS_CELLS = 1 << 16  # sums in one pass over a table: each block in flight returns 1 MB
 
 
@@ -99,7 +102,8 @@ def _transform_sums(sketch: Sketch, score: Score | None, n: float, block: Block)
 
 def _one_pass(data: Dataset, sketch: Sketch, score: Score | None) -> Array:
     m, p = len(sketch.weights), data.rank
-    sums = data.sum(partial(_transform_sums, sketch, score, data.n), 2 * _sums_width(sketch.kernel))
+    width = max(2 * _sums_width(sketch.kernel), int(sketch_cost(sketch.kernel, m) / WORK_PER_CELL))
+    sums = data.sum(partial(_transform_sums, sketch, score, data.n), width)
     cosines, sines = sums.reshape(2, m, -1, 1 + p)
     w = sketch.frequencies[:, None, :p]
     real = (cosines[..., 1:] - w * sines[..., :1]).reshape(-1, p)
