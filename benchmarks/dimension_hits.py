@@ -2,7 +2,7 @@
 
     python -m benchmarks.dimension_hits [ESTIMATOR ...]
 
-All estimators together take about 10 minutes.
+All estimators together take about 7 minutes.
 """
 
 import sys

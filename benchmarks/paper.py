@@ -87,7 +87,8 @@ def automobile_rows(path):
     yield "first two eigenvalues", listed(model.eigenvalues_[:2], 4)
     for k, direction in enumerate(model.components_, 1):
         yield f"direction {k}", listed(direction, 2)
-    yield "distance from the printed plane", f"{fsdr.subspace_distance(model, PRINTED_PLANE):.3f}"
+    sine = fsdr.subspace_distance(model, PRINTED_PLANE, metric="sine")
+    yield "root mean square sine to the printed plane", f"{sine:.3f}"
     for other in (model, fsdr.SIR(2), fsdr.SAVE(2), fsdr.FourierSDR(2)):
         correlation = abs(np.corrcoef(other.fit_transform(X, y)[:, 0], y)[0, 1])
         yield f"{type(other).__name__}: first projection's correlation with y", f"{correlation:.2f}"

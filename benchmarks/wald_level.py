@@ -2,7 +2,7 @@
 
     python -m benchmarks.wald_level [TABLE ...]
 
-The tables are `normal`, `sizes`, `other`, `variants` and `default`. Together they take about 30
+The tables are `normal`, `sizes`, `other`, `variants` and `default`. Together they take about 45
 minutes. To save time, all but the last use few resamples, which the p-value allows for.
 """
 
@@ -69,15 +69,16 @@ def size_rows():
 
 
 def with_own_null(design):
-    """y and x1 to x8 from the suite, and two columns that are symmetric given them.
+    """y and eight columns from the suite, and two whose spread depends on the first.
 
-    By that symmetry no estimator's population directions involve the two, however biased it is.
+    The two are symmetric given the rest, so every population matrix splits into two blocks, and
+    they are too close to normal for their block to hold a leading eigenvalue.
     """
 
     def sample(seed):
         X, y, _ = suite.sample("rational", design, seed)
-        signs = np.random.default_rng(seed).choice([-1, 1], (len(X), 2))
-        X[:, 8:] = signs * X[:, 8:] * np.sqrt(0.5 + np.abs(X[:, :1]))
+        noise = np.random.default_rng(seed).standard_normal((len(X), 2))
+        X[:, 8:] = noise * np.sqrt(1 + np.abs(np.tanh(X[:, :1])))
         return X, y, np.eye(2, 10) + (np.arange(10) < 8)
 
     return sample

@@ -29,8 +29,6 @@ class CandidateEstimator(Estimator):
     n_components: int | None
     eigenvalues_: Array
 
-    _targets_mean = False  # whether it estimates the mean subspace or the central one
-
     @property
     def _assumption(self) -> str | None:
         """What X must be for the directions to lie in that subspace: normal or elliptical."""
