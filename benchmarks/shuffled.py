@@ -76,7 +76,7 @@ def share_of_zeros(draw, runs):
     return zeros / runs
 
 
-def main(runs=200):
+def main(runs=100):
     warnings.simplefilter("ignore")
     rows = ([name, f"{share_of_zeros(draw, int(runs)):.1%}"] for name, draw in cells())
     print_table(f"Dimension 0 with y shuffled, in {runs} runs", ["data", "share"], rows)

@@ -79,6 +79,7 @@ class Estimator(SklearnTransformer):
     """A method supplies `_check_params` and `_estimate`, and keeps its arguments as attributes."""
 
     _ddof: ClassVar[int] = 0
+    _targets_mean = False  # whether it estimates the mean subspace or the central one
     n_components: Any
     response: str
     n_jobs: int | None

@@ -1,6 +1,6 @@
 """Which predictors matter: a score test for each, and backward elimination on those tests."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -27,24 +27,20 @@ class _Group(NamedTuple):
 
 def _groups(data: Dataset, feature_groups: Any) -> list[_Group]:
     """The caller's groups, then each remaining column on its own."""
-    if isinstance(feature_groups, str) or not (
-        feature_groups is None or np.iterable(feature_groups)
-    ):
+    given = [] if feature_groups is None else feature_groups
+    if not isinstance(given, Iterable) or isinstance(given, str):
         raise TypeError(
-            f"feature_groups must be a list of groups or a dict of them; got {feature_groups!r}."
+            f"feature_groups must be a list of groups or a dict of them; got {given!r}."
         )
-    is_named, p = isinstance(feature_groups, Mapping), data.source.width
-    given = (
-        feature_groups.values() if is_named else [] if feature_groups is None else feature_groups
-    )
-    members = [column_indices(data, group, "feature_groups") for group in given]
+    labels, p = list(map(str, given)) if isinstance(given, Mapping) else [], data.source.width
+    groups = given.values() if isinstance(given, Mapping) else given
+    members = [column_indices(data, group, "feature_groups") for group in groups]
     uses = np.bincount([j for group in members for j in group], minlength=p)
     if uses.max() > 1:
         raise ValueError(f"feature_groups holds {data.names[uses.argmax()]!r} more than once.")
     members += [[j] for j in np.flatnonzero(uses == 0).tolist()]
     names = [", ".join(data.names[j] for j in group) for group in members]
-    if is_named:
-        names[: len(feature_groups)] = map(str, feature_groups)
+    names[: len(labels)] = labels
 
     ties, family = collinearities(data), np.arange(p)
     tied = np.flatnonzero(np.abs(ties).max(axis=1, initial=0) > TOLERANCE)
@@ -180,7 +176,10 @@ def feature_tests(
     about = "the mean of y" if estimator._targets_mean else "y"
     return FeatureTests(
         tuple(group.name for group in groups),
-        *(column[rows] for column in (statistic, df, pvalue, adjusted)),
+        statistic[rows],
+        df[rows],
+        pvalue[rows],
+        adjusted[rows],
         n_components=test.B.shape[1],
         null=f"given the other predictors, this one says nothing more about {about}.",
         notes=_column_notes(test.data, groups),

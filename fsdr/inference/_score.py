@@ -56,7 +56,7 @@ class _Hypothesis:
 
     def score_sums(
         self, root: Array, coef: Array, Z: Array, y: Array, w: Array, factor: Array
-    ) -> tuple[Array, ...]:
+    ) -> tuple[Any, ...]:
         """The scores' information, sum and sum of squares; those that move B come first."""
         (features, columns), k = self._read(Z, y), self.canonical.shape[1]
         left = columns - features.values @ coef

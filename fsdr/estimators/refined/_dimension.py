@@ -5,7 +5,6 @@ import numpy as np
 from ..._backend import kernels
 from ..._data.table import block_rows
 from ..._progress import Advance
-from ..._typing import Array
 from ._models import LeastSquares
 from ._newton import Fit
 from ._sample import Sample

@@ -113,7 +113,7 @@ class FourierSDR(Estimator):
         self.progress = progress
 
     @property
-    def _targets_mean(self) -> bool:
+    def _targets_mean(self) -> bool:  # type: ignore[override]
         return self.subspace == "mean"
 
     def _check_params(self) -> None:
@@ -124,11 +124,6 @@ class FourierSDR(Estimator):
         check_choice("subspace", self.subspace, ("central", "mean"))
         check_count("max_components", self.max_components, high=MAX_COMPONENTS)
         check_seed(self.random_state)
-
-    def _search(self, data: Dataset) -> tuple[Search, np.random.Generator]:
-        rng = np.random.default_rng(check_seed(self.random_state))
-        sample = draw_sample(data, self._targets_mean, rng)
-        return Search(sample, Response(sample, self._targets_mean, rng)), rng
 
     def _find(
         self, data: Dataset, least: int, most: int, advance: Advance = lambda steps: None

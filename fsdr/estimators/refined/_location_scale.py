@@ -29,6 +29,8 @@ class LocationScale(Model):
     Student t. For the mean subspace g is y, the noise is normal, and sd only weights the rows.
     """
 
+    is_plain: bool  # whether the noise looks normal, with a variance that changes little
+
     def __init__(self, response: Response, y: Array) -> None:
         self.response, self.is_mean = response, response.is_mean
         self.y = self.encode(y)
@@ -126,6 +128,9 @@ class LocationScale(Model):
             losses += log_variance - 2 * np.log(y[1] @ self.transform) - y[0, :, 0] ** 2
             freedom = mean_freedom + variance_freedom + len(KNOTS)
             self.loss = (w @ losses + n * NOISE_CONSTANT) / 2 + CHARGE * freedom
+        ratios = squares * precision
+        kurtosis = n * (w @ ratios**2) / (w @ ratios) ** 2
+        self.is_plain = 2.3 < kurtosis < 5 and log_variance.std() < 1
         return w * trust
 
     def scores(self, features: Features, y: Array) -> Scores:

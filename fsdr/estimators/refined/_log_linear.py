@@ -1,6 +1,8 @@
 """The working model for classes, ties, and shapes that a location and a scale cannot follow."""
 
-from typing import Any
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from ._smoother import FIRST_STRENGTHS, Features, solve_root
 
 COEFFICIENTS = 150  # shared among the contrasts at 500 rows; a step costs their cube
 LEAST_STRENGTH = 0.03  # keeps the logits finite where the classes are separable
+MOST_STEPS = 12
 SATURATION = 0.8  # the share of y's entropy that the indices explain
 
 
@@ -54,6 +57,18 @@ def class_contrasts(z: Array, codes: Array, w: Array) -> Array:
     return means @ axes[:most].T / totals[:, None]
 
 
+class _Point(NamedTuple):
+    """The likelihood at one set of coefficients (k, m)."""
+
+    objective: float  # the gain, less the penalty
+    gain: float
+    coef: Array
+    eta: Array
+    mean: Array
+    covariance: Array
+    pull: Array  # the penalty's gradient
+
+
 class LogLinear(Model):
     """P(class or slice of y | z) is proportional to its share times exp(contrasts . eta(z)).
 
@@ -62,14 +77,12 @@ class LogLinear(Model):
 
     def __init__(self, response: Response, sample: Sample, B: Array) -> None:
         self.slices = None if response.is_labels else Slices(response.ranks[0])
-        codes, w, z = self.encode(sample.y), sample.w, sample.Z @ B
-        self.y = codes
+        codes, w, z = self._categories(sample.y), sample.w, sample.Z @ B
         shares = np.bincount(codes, w) / w.sum()
         contrasts = self.slices.contrasts(shares) if self.slices else class_contrasts(z, codes, w)
         mean, matrix = orthonormaliser(contrasts, shares)
         self.contrasts, self.log_shares = (contrasts - mean) @ matrix, np.log(shares)
-        k = self.contrasts.shape[1]
-        self._pairs = np.triu_indices(k)
+        self.y, k = self.encode(sample.y), self.contrasts.shape[1]
         products = (self.contrasts[:, :, None] * self.contrasts[:, None]).reshape(-1, k * k)
         self._powers = np.vstack([np.ones(len(shares)), self.contrasts.T, products.T])
         # Slices have an order, so their contrasts differ in smoothness. Classes have none.
@@ -83,11 +96,14 @@ class LogLinear(Model):
     def _reset(self) -> None:
         self.strengths = np.tile(FIRST_STRENGTHS / 5, (self.contrasts.shape[1], 1))
 
-    def encode(self, y: Array) -> Array:
+    def _categories(self, y: Array) -> Array:
         return self.slices(y) if self.slices else y
 
+    def encode(self, y: Array) -> Array:
+        return self.contrasts.T.take(self._categories(y), axis=1)
+
     def _moments(self, eta: Array) -> tuple[Array, Array, Array]:
-        """The log normaliser (n,), and the mean (k, n) and covariance (k, k, n) of the contrasts."""
+        """The log normaliser (n,), and the contrasts' mean (k, n) and covariance (k, k, n)."""
         (k, n), size = eta.shape, block_rows(len(self.contrasts))
         peak, sums = np.empty(n), np.empty((len(self._powers), n))
         for start in range(0, n, size):  # many classes times many rows would not fit in memory
@@ -96,59 +112,66 @@ class LogLinear(Model):
             peak[rows] = logits.max(axis=0)
             logits -= peak[rows]
             sums[:, rows] = self._powers @ np.exp(np.maximum(logits, -100, out=logits), out=logits)
-        mean, squares = sums[1 : 1 + k] / sums[0], sums[1 + k :] / sums[0]
-        return peak + np.log(sums[0]), mean, squares.reshape(k, k, n) - mean[:, None] * mean
+        sums[1:] *= 1 / sums[0]
+        mean, squares = sums[1 : 1 + k], sums[1 + k :]
+        covariance = squares.reshape(k, k, n)
+        covariance -= mean[:, None] * mean
+        return peak + np.log(sums[0]), mean, covariance
+
+    def _evaluate(self, coef: Array, F: Array, w: Array, penalties: Array) -> _Point:
+        eta = coef @ F.T
+        normaliser, mean, covariance = self._moments(eta)
+        gain = w @ (np.einsum("kn,kn->n", self.y, eta) - normaliser)
+        pull = np.einsum("kij,kj->ki", penalties, coef)
+        return _Point(gain - np.vdot(pull, coef) / 2, gain, coef, eta, mean, covariance, pull)
+
+    def _maximise(self, F: Array, w: Array, penalties: Array, start: Array) -> tuple[_Point, Array]:
+        """Newton steps on the penalised likelihood; also the root of the inverse Hessian."""
+        k, m = start.shape
+        evaluate = partial(self._evaluate, F=F, w=w, penalties=penalties)
+        hessian = np.empty((k, m, k, m))
+        point = evaluate(start)
+        if point.objective < 0:  # worse than no fit at all
+            point = evaluate(0 * start)
+        for _ in range(MOST_STEPS):
+            for a, b in combinations_with_replacement(range(k), 2):
+                block = kernels().gram(F, F, w * point.covariance[a, b])
+                hessian[a, :, b] = hessian[b, :, a] = block + penalties[a] if a == b else block
+            root = solve_root(hessian.reshape(k * m, k * m))
+            half = root @ (((self.y - point.mean) * w) @ F - point.pull).ravel()
+            step, is_close = (half @ root).reshape(k, m), half @ half < 0.03 * point.gain + 5
+            # Far from the maximum the curvature is falling, so a full step is too short.
+            for length in (1, 0.4, 0.1, 0.01) if is_close else (1.4, 0.7, 0.3, 0.1, 0.01):
+                trial = evaluate(point.coef + length * step)
+                if trial.objective >= point.objective + 0.05 * length * (half @ half):
+                    point = trial
+                    break
+            if is_close or point is not trial:
+                break
+        return point, root
 
     def update(self, features: Features, w: Array, gram: Array) -> Array:
-        F, basis, observed = features.values, features.basis, self.contrasts.T[:, self.y]
-        k, m = len(observed), len(basis)
-        penalties = np.array([basis.penalty(strengths) for strengths in self.strengths])
-
-        def evaluate(coef: Array) -> tuple[Any, ...]:
-            eta = coef @ F.T
-            normaliser, *moments = self._moments(eta)
-            gain = w @ (np.einsum("kn,kn->n", observed, eta) - normaliser)
-            prior = np.einsum("kij,kj->ki", penalties, coef)
-            return gain - np.vdot(prior, coef) / 2, gain, eta, moments, prior
-
-        coef = np.zeros((k, m))
+        F, basis, k = features.values, features.basis, len(self.y)
+        start = np.zeros((k, len(basis)))
         if self._carried is not None:
             root = solve_root(gram + 1e-2 * basis.roughness)
-            coef = (self._carried * w) @ F @ root.T @ root
-        objective, gain, eta, moments, prior = evaluate(coef)
-        if objective < 0:  # worse than no fit at all
-            coef = np.zeros((k, m))
-            objective, gain, eta, moments, prior = evaluate(coef)
-        hessian = np.empty((k, m, k, m))
-        for _ in range(12):
-            mean, covariance = moments
-            for a, b in zip(*self._pairs, strict=True):
-                hessian[a, :, b] = hessian[b, :, a] = kernels().gram(F, F, w * covariance[a, b])
-            hessian[range(k), :, range(k)] += penalties + 1e-12 * gram.diagonal() * np.eye(m)
-            root = solve_root(hessian.reshape(k * m, k * m))
-            half = root @ (((observed - mean) * w) @ F - prior).ravel()
-            step = (half @ root).reshape(k, m)
-            for length in 0.4 ** np.arange(10):
-                trial = evaluate(coef + length * step)
-                if trial[0] >= objective:
-                    coef, (objective, gain, eta, moments, prior) = coef + length * step, trial
-                    break
-            if half @ half < 0.02 * gain + 5:
-                break
-        self.coef, self._carried, self.loss = coef.T, eta, -gain
-        self.is_saturated = gain > SATURATION * self._entropy
-        columns = root.reshape(k * m, k, m).transpose(1, 0, 2)
+            start = (self._carried * w) @ F @ root.T @ root
+        penalties = np.array([basis.penalty(strengths) for strengths in self.strengths])
+        point, root = self._maximise(F, w, penalties, start)
+        self.coef, self._carried, self.loss = point.coef.T, point.eta, -point.gain
+        self.is_saturated = point.gain > SATURATION * self._entropy
+        columns = root.reshape(len(root), k, -1).transpose(1, 0, 2)
         posterior = columns.transpose(0, 2, 1) @ columns
         for group in self._groups:
             self.strengths[group], freedom = basis.relearn(
                 self.strengths[group.start], posterior[group].mean(axis=0), self.coef[:, group]
             )
-            self.strengths[group, 1:] = np.maximum(self.strengths[group, 1:], LEAST_STRENGTH)
             self.loss += CHARGE * freedom * (group.stop - group.start)
+        self.strengths[:, 1:] = np.maximum(self.strengths[:, 1:], LEAST_STRENGTH)
         return w
 
     def scores(self, features: Features, y: Array) -> Scores:
         _, mean, covariance = self._moments(self.coef.T @ features.values.T)
         slopes = features.slopes(self.coef)
         curved = np.einsum("kln,aln->akn", covariance, slopes)
-        return Scores(self.contrasts.T[:, y] - mean, slopes, curved)
+        return Scores(y - mean, slopes, curved)

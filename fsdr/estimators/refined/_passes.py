@@ -4,8 +4,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ..._backend import kernels
 from ..._data import Block, Dataset
 from ..._progress import Advance

@@ -63,9 +63,11 @@ class Response:
         self.is_mean &= [len(ranks.levels) for ranks in self.ranks] != [2]
         if self.is_labels:
             classes = int(y.max()) + 1
-            self._mixture = np.eye(classes, classes - 1) if classes <= MOST_FEATURES else None
-            if self._mixture is None:
-                self._mixture = rng.standard_normal((classes, MOST_FEATURES))
+            self._mixture = (
+                np.eye(classes, classes - 1)
+                if classes <= MOST_FEATURES
+                else rng.standard_normal((classes, MOST_FEATURES))
+            )
         elif self.is_mean:
             self._scale = np.sqrt(w @ (y - w @ y / w.sum()) ** 2 / w.sum())
             self._scale[self._scale == 0] = 1

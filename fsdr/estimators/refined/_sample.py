@@ -64,14 +64,14 @@ class Sample:
 
         The weights count independent observations, times that factor from the fence and the tilt.
         """
-        y, factor = block.y, self.fence.discount(block.X, block.y)
-        Z = self.whitening(self.fence.clip(block.X) if factor.min() < 1 else block.X)
+        factor = self.fence.discount(block.X, block.y)
+        X, y = self.fence.clip(block.X, block.y) if factor.min() < 1 else (block.X, block.y)
         if self.tilt:
             factor *= self.tilt(y)
         if self.class_codes is not None:
             y = self.class_codes[y]
             factor *= y >= 0  # a model knows nothing of a class that the sample missed
-        return Z, y, block.w * factor * self.observations_per_weight, factor
+        return self.whitening(X), y, block.w * factor * self.observations_per_weight, factor
 
     def part(self, rows: slice) -> "Sample":
         return replace(self, Z=self.Z[rows].copy(), y=self.y[rows], w=self.w[rows].copy())
@@ -168,9 +168,10 @@ def draw_sample(data: Dataset, is_mean: bool, rng: np.random.Generator) -> Sampl
     fence = Fence.around(X, y, guards_y=is_mean and not data.is_labels)
     discount = fence.discount(X, y)
     outlying = fence.outlying(block)
+    X, y = fence.clip(X, y) if outlying.count else (X, y)
     w = w / w.max() * discount
     whitening = _whiten(X, w, data.whitening)
-    Z = whitening(fence.clip(X) if outlying.count else X)
+    Z = whitening(X)
     # Distance from the mean orders rows in the same way under any affine map. Rounding it lets
     # exact ties keep the caller's order.
     order = np.einsum("ij,ij->i", Z, Z).round(9).argsort(kind="stable")

@@ -25,6 +25,7 @@ POLISH = Schedule(least=3, most=4, tolerance=0.15), Schedule(least=2, most=15, t
 # The starts read this many rows of the sample, unless a direction is in doubt.
 SCOUT_ROWS, SCOUT_ROWS_PER_COLUMN = 2_500, 40
 WIDE_ROWS_PER_COLUMN = 30  # with fewer, even the starts need their loadings shrunk
+FEW_ROWS = 500  # with fewer, classes that planes can part are given no curved link
 # Thresholds on the angle by which a direction may be off, in radians.
 EXACT_ANGLE = 0.02  # below it, y may be free of noise
 NOISY_ANGLE = 0.08  # above it, a linear link is tried
@@ -109,13 +110,14 @@ class Search:
             return self.least_squares(rough)
         if response.is_labels or not (response.is_mean or response.largest_tie < LARGEST_TIE):
             return self.polish(LogLinear(response, sample, rough.B), rough)
-        fit = self.polish(LocationScale(response, sample.y), rough)
-        if response.is_mean:
+        location_scale = LocationScale(response, sample.y)
+        fit = self.polish(location_scale, rough)
+        if response.is_mean or location_scale.is_plain:
             return fit
         # One fit tells whether y's shape changes in ways that a location and a scale miss.
         model = LogLinear(response, sample, fit.B)
-        trial = self._refine(model, fit.B, Schedule(1, 1, 0), fit.basis.stretch)
-        if trial.loss > fit.loss + LOG_LINEAR_HEAD_START:
+        trial = self._refine(model, fit.B, Schedule(1, 1, 0), fit.basis.stretch, shrinks=False)
+        if model.loss > location_scale.loss + LOG_LINEAR_HEAD_START:
             return fit
         return min(fit, self.polish(model, trial), key=_loss)
 
@@ -168,6 +170,15 @@ class Search:
         rival = self._refine(model, rival.B, POLISH[1], np.ones(q))
         return rival if rival.loss < bar else fit
 
+    def _widen_margins(self, fit: Fit) -> Fit:
+        """Where many directions part the classes, a likelihood cannot rank them. Squares can."""
+        linear = 1 + fit.B.shape[1]
+        if len(fit.basis) > linear or self.sample.n >= FEW_ROWS:
+            return self.least_squares(fit)
+        model = LeastSquares(self.response, self.sample.y)
+        model.most_features = linear  # which makes it Fisher's discriminant
+        return self.polish(model, fit)
+
     def fit(self, q: int) -> Fit:
         """The best fit of dimension q."""
         fit = self._finish((self._scout or self).rough(q))
@@ -175,8 +186,7 @@ class Search:
         if fit.angle > NOISY_ANGLE and not isinstance(fit.model, LeastSquares):
             fit = self._try_linear(fit)
         if fit.model.is_saturated and fit.angle > WEAK_ANGLE:
-            # Many directions part the classes perfectly, and a likelihood cannot rank them.
-            return self.least_squares(fit)
+            return self._widen_margins(fit)
         if q == 1 and fit.angle < EXACT_ANGLE and len(self.response.ranks) == 1:
             return replace(fit, B=sharpen(self.sample.Z, self.sample.y[:, 0], fit.B))
         return fit

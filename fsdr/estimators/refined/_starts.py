@@ -41,7 +41,7 @@ def _pair_matrix(Z: Array, T: Array, w: Array) -> Array:
 
 
 def _screened_matrix(sample: Sample, T: Array) -> Array:
-    """The FC matrix of the few columns that y depends on most, for a table too wide to see whole."""
+    """The FC matrix of the few columns that y depends on most, for a very wide table."""
     Z, w, columns = sample.Z, sample.w, sample.columns
     power = sum(_periodogram(Z, frequency * columns, T * w[:, None]) for frequency in (0.7, 1.5))
     span = np.linalg.qr(columns[np.argsort(power)[-SCREENED_COLUMNS:]].T)[0]

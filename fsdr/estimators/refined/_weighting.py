@@ -57,10 +57,10 @@ class Fence:
         """A factor on each row's weight: one inside the fence, and falling fast beyond it."""
         return np.square(np.square(1 / np.maximum(self._excess(X, y), 1)))
 
-    def clip(self, X: Array) -> Array:
+    def clip(self, X: Array, y: Array) -> tuple[Array, Array]:
         """Pull in cells so far out that their rows weigh nothing, lest they overflow."""
-        centre, reach = self.centre[: X.shape[1]], 100 * self.reach[: X.shape[1]]
-        return np.clip(X, centre - reach, centre + reach)
+        low, high, p = self.centre - 100 * self.reach, self.centre + 100 * self.reach, X.shape[1]
+        return np.clip(X, low[:p], high[:p]), np.clip(y, low[p:], high[p:]) if self.guards_y else y
 
     def outlying(self, block: Block) -> Outlying:
         positions = block.index[self._excess(block.X, block.y) > 1]
