@@ -16,8 +16,8 @@ MAX_MOMENT_CELLS = 1 << 27  # 1 GB of second moments
 # Up to this many rows the edges are exact quantiles. Beyond, they come from a sample.
 EXACT_ROWS = 1 << 17
 SAMPLE_CELLS, MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS = 1 << 20, 2_000, 50_000
-# With more edges than this, a binary search beats comparing each row with all of them.
-FEW_EDGES = 32
+# Comparing each row with every edge beats a binary search, for few edges and many rows.
+FEW_EDGES, FEW_ROWS = 32, 2_000
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,19 @@ class Slices:
         return self.merged[_cells(self.edges, block.y)]
 
 
+def _position(column: Array, cuts: Array) -> Array:
+    if len(cuts) <= FEW_EDGES and len(column) > FEW_ROWS:
+        return (column > cuts[:, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)
+    return cuts.searchsorted(column)
+
+
 def _cells(edges: list[Array] | None, y: Array) -> Array:
-    """Number the cells of the grid in 16 bits, which NumPy sorts in linear time."""
+    """Each row's class, or its cell in the grid of edges."""
     if edges is None:
-        return y.astype(np.uint16)
-    cells = np.zeros(len(y), np.uint16)
-    for column, cuts in zip(y.T, edges, strict=True):
-        cells *= len(cuts) + 1
-        if len(cuts) <= FEW_EDGES:
-            cells += (column > cuts[:, None]).sum(axis=0, dtype=np.uint16)
-        else:
-            cells += cuts.searchsorted(column).astype(np.uint16)
+        return y
+    cells = _position(y[:, 0], edges[0])
+    for j in range(1, len(edges)):
+        cells = cells * (len(edges[j]) + 1) + _position(y[:, j], edges[j])
     return cells
 
 
@@ -93,10 +95,13 @@ def _sum_by_cell(
 ) -> tuple[Array, Array, Array]:
     """Sums of 1, x and xx' in each cell. Whitening them later costs less than whitening rows."""
     cells = _cells(edges, block.y)
+    totals = np.bincount(cells, block.w, n_cells)
     if not second and n_cells <= FEW_EDGES:
-        members = (cells == np.arange(n_cells, dtype=np.uint16)[:, None]) * block.w
-        return members.sum(axis=1), members.dot(centre(block.X, mean)), np.zeros((n_cells, 0, 0))
-    order, counts = cells.argsort(kind="stable"), np.bincount(cells, minlength=n_cells)
+        members = np.zeros((n_cells, len(cells)))
+        members[cells, np.arange(len(cells))] = block.w
+        return totals, members.dot(centre(block.X, mean)), np.zeros((n_cells, 0, 0))
+    order = cells.astype(np.uint16).argsort(kind="stable")  # in linear time, at 16 bits
+    counts = np.bincount(cells, minlength=n_cells)
     X, w, p = centre(block.X.take(order, axis=0), mean), block.w[order], len(mean)
     sums, squares = np.zeros((n_cells, p)), np.zeros((n_cells, p * second, p * second))
     start, gram = 0, kernels().gram
@@ -107,7 +112,7 @@ def _sum_by_cell(
             if second:
                 squares[cell] = gram(rows, rows, weights)
             start += count
-    return np.bincount(cells, block.w, n_cells), sums, squares
+    return totals, sums, squares
 
 
 def _merge_small(totals: Array, order: Array, least: float) -> Array:
