@@ -10,6 +10,7 @@ from benchmarks import accuracy, shuffled, suite, unseen
 from benchmarks.accuracy import error, rotated
 from benchmarks.timing import peak_memory
 from fsdr import FourierSDR
+from fsdr.estimators.refined import _search
 
 
 def distance(first, second):
@@ -129,8 +130,6 @@ def test_says_when_it_stops_at_its_cap():
 
 
 def test_says_when_it_does_not_converge(monkeypatch):
-    from fsdr.estimators.refined import _search
-
     one_step = _search.Schedule(1, 1, 0, first_length=1e-3)
     for name, value in {"HEAT": one_step, "FINAL": one_step, "POLISH": (one_step,) * 2}.items():
         monkeypatch.setattr(_search, name, value)

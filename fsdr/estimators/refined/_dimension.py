@@ -5,10 +5,11 @@ import numpy as np
 from ..._backend import kernels
 from ..._data.table import block_rows
 from ..._progress import Advance
+from ._challenges import NOISY_ANGLE, best_fit
 from ._models import LeastSquares
 from ._newton import Fit
 from ._sample import Sample
-from ._search import NOISY_ANGLE, Search
+from ._search import Search
 from ._starts import random_directions
 
 SIGN_FLIPS = 399
@@ -28,10 +29,8 @@ def _flip_test(search: Search, rng: np.random.Generator) -> bool:
     rank, m = Z.shape[1], len(frequencies)
     ends = [0, rank, 2 * rank]  # the banks: linear terms, each column's cosine, mixed cosines
     centre = kernels().wave_sums(Z, frequencies, w[:, None])[:m, 0] / w.sum()
-    sums, size = (
-        np.zeros((1 + SIGN_FLIPS, T.shape[1] * (rank + m))),
-        block_rows(T.size // len(T) * m),
-    )
+    sums = np.zeros((1 + SIGN_FLIPS, T.shape[1] * (rank + m)))
+    size = block_rows(T.shape[1] * m)
     for start in range(0, len(Z), size):
         rows = slice(start, start + size)
         banks = np.column_stack([Z[rows], kernels().waves(Z[rows], frequencies)[:, :m] - centre])
@@ -42,9 +41,8 @@ def _flip_test(search: Search, rng: np.random.Generator) -> bool:
     power = np.add.reduceat(sums.reshape(len(sums), T.shape[1], -1) ** 2, ends, axis=2)
     # The cube root makes these sums of squares nearly normal, and so comparable.
     statistics = np.cbrt(np.column_stack([power[:, 0], power.sum(axis=1)]))
-    largest = ((statistics - statistics.mean(axis=0)) / (statistics.std(axis=0) + 1e-300)).max(
-        axis=1
-    )
+    statistics -= statistics.mean(axis=0)
+    largest = (statistics / (statistics.std(axis=0) + 1e-300)).max(axis=1)
     return bool(np.mean(largest >= largest[0] - 1e-9) <= FLIP_LEVEL)
 
 
@@ -85,11 +83,11 @@ def depends(search: Search, rng: np.random.Generator) -> bool:
 
 def grow(search: Search, least: int, most: int, advance: Advance) -> tuple[Fit, list[float]]:
     """Add directions while they pay; return the fit, and the criterion from `least` onwards."""
-    best = search.fit(least)
+    best = best_fit(search, least)
     criterion = [min(best.loss, -LEAST_GAIN)]
     advance(1)
     for q in range(least + 1, most + 1):
-        fit = search.fit(q)
+        fit = best_fit(search, q)
         gain = _gain(search, best, fit)
         if fit.loss < best.loss and fit.angle > NOISY_ANGLE and type(fit.model) is not LeastSquares:
             # The gain may only show that the smaller search had missed its best directions.

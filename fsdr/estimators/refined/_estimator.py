@@ -10,11 +10,12 @@ from ..._progress import Advance, Progress, track
 from ..._seed import check_seed
 from ..._typing import Array
 from .._base import Estimate, Estimator, check_within_rank
+from ._challenges import WEAK_ANGLE
 from ._dimension import depends, grow
 from ._passes import PASSES, pass_over_rows
 from ._response import Response
 from ._sample import draw_sample
-from ._search import WEAK_ANGLE, Search
+from ._search import Search
 from ._weighting import Outlying
 
 MAX_COMPONENTS = 30

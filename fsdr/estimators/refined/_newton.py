@@ -11,7 +11,7 @@ from ..._typing import Array
 from ._models import Model, Scores
 from ._sample import Sample
 from ._shrinkage import LoadingPrior
-from ._smoother import Basis, Features
+from ._smoother import Basis
 
 LONGEST_STEP = 0.7  # the tangent of the angle that a direction may turn in one step
 LOADING_CHARGE = 1.5  # log-likelihood charged for each effective parameter of B
@@ -101,25 +101,7 @@ def descend(
     return B, error
 
 
-class View(NamedTuple):
-    """The sample as a working model sees it at one set of directions."""
-
-    features: Features
-    scores: Scores
-    rest: Array  # Z less its mean given the indices
-    trust: Array  # each row's weight, less the share that went into fitting the model
-
-
-def update(sample: Sample, model: Model, basis: Basis, B: Array) -> View:
-    """Improve the model at B, and score the rows."""
-    features = basis.at(sample.Z @ B)
-    gram = kernels().gram(features.values, features.values, sample.w)
-    trust = model.update(features, sample.w, gram)
-    rest = features.residuals(sample.Z, sample.w, gram)
-    return View(features, model.scores(features, model.y), rest, trust)
-
-
-def refine(
+def alternate(
     sample: Sample,
     model: Model,
     basis: Basis,
@@ -132,7 +114,10 @@ def refine(
     information = np.zeros((q, q))
 
     def sums(B: Array) -> tuple[float, Array, Array]:
-        _, scores, rest, trust = update(sample, model, basis, B)
+        features = basis.at(sample.Z @ B)
+        gram = kernels().gram(features.values, features.values, sample.w)
+        trust = model.update(features, sample.w, gram)
+        scores, rest = model.scores(features, model.y), features.residuals(sample.Z, sample.w, gram)
         information[:] = (scores.slopes * trust).reshape(q, -1) @ scores.curved.reshape(q, -1).T
         return model.loss, *newton_sums(scores, rest, trust)
 
