@@ -100,6 +100,17 @@ def test_rows_beyond_the_sample_add_power():
     assert pvalue[1] < 1e-6 < 0.01 < pvalue[2]
 
 
+def test_dask_gives_the_same_statistics():
+    lazy = pytest.importorskip("dask.array")
+    rng = np.random.default_rng(0)
+    table = rng.standard_normal((20_000, 2))
+    y, model = table[:, 0] + rng.standard_normal(20_000), fsdr.FourierSDR(1, max_components=1)
+    results = [
+        fsdr.feature_tests(model, each, y) for each in (table, lazy.array(table).rechunk(7000))
+    ]
+    assert_allclose(results[0].statistic, results[1].statistic, rtol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
