@@ -6,6 +6,7 @@ The score is accuracy for classes and R^2 for numbers. Every reduction is fitted
 and its projections are scaled to unit variance.
 """
 
+import math
 import sys
 import warnings
 
@@ -42,15 +43,29 @@ def linear_peer(y, q):
     return LinearDiscriminantAnalysis(n_components=q) if y.dtype.kind == "U" else fsdr.SIR(q)
 
 
+def most_directions(y):
+    return len(set(y)) - 1 if y.dtype.kind == "U" else 9
+
+
 def main(automobile=None):
     warnings.simplefilter("ignore")
     rows = []
     for name, X, y, q in real_tables(automobile):
         peer, given = (held_out_score(m, X, y)[0] for m in (linear_peer(y, q), fsdr.FourierSDR(q)))
         default, chosen = held_out_score(fsdr.FourierSDR(), X, y)
-        scores = [f"{peer:.3f}", f"{given:.3f}", f"{default:.3f} ({chosen:g})"]
+        alike = held_out_score(linear_peer(y, min(math.ceil(chosen), most_directions(y))), X, y)[0]
+        scores = [f"{peer:.3f}", f"{given:.3f}", f"{chosen:g}", f"{alike:.3f}", f"{default:.3f}"]
         rows.append([name, f"{len(X):,} x {X.shape[1]}", q, *scores])
-    headings = ["table", "size", "q", "SIR or LDA", "FourierSDR(q)", "FourierSDR() (its q)"]
+    headings = [
+        "table",
+        "size",
+        "q",
+        "SIR or LDA",
+        "FourierSDR(q)",
+        "q chosen",
+        "SIR or LDA",
+        "default",
+    ]
     print_table("Nearest-neighbour score on real tables", headings, rows)
 
 

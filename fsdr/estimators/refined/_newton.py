@@ -89,7 +89,7 @@ def descend(
         else:
             step = np.linalg.solve(hessian, gradient[:, :, None])[:, :, 0]
         push = np.einsum("aij,aj->ai", hessian, step)
-        size = max(np.vdot(push, step), 1e-300)
+        size = max(np.vdot(push, step), 1e-12)
         if last_push is not None:  # a secant rule: further while steps agree, less if they swing
             length = min(max(length / max(1 - np.vdot(last_push, step), 0.1), 0.3), 2.0)
         last_B, last_loss, last_push = B, loss, push / size
