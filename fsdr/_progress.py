@@ -9,7 +9,10 @@ Advance = Callable[[int], object]
 
 @contextmanager
 def track(progress: Progress, total: int, label: str) -> Iterator[Advance]:
-    """Yield a function that reports that some more of `total` steps are done."""
+    """Yield a function that reports that some more of at most `total` steps are done.
+
+    Work that ends early counts as complete.
+    """
     if callable(progress):
         done = 0
 
@@ -19,10 +22,13 @@ def track(progress: Progress, total: int, label: str) -> Iterator[Advance]:
             progress(done, total)
 
         yield advance
+        if done < total:
+            advance(total - done)
     elif progress:
         from tqdm.auto import tqdm
 
         with tqdm(total=total, desc=label) as bar:
             yield bar.update
+            bar.update(total - bar.n)
     else:
         yield lambda steps: None

@@ -137,6 +137,13 @@ def test_says_when_it_does_not_converge(monkeypatch):
         assert not FourierSDR(2).fit(*suite.sample("zz1", "heavy", 0)[:2]).converged_
 
 
+def test_progress_ends_at_its_total():
+    counts = []
+    FourierSDR(progress=lambda *now: counts.append(now)).fit(*product()[:2])
+    assert counts[0][0] == 1
+    assert counts[-1][0] == counts[-1][1]
+
+
 def test_flags_a_surplus_direction():
     X, y, _ = suite.sample("cosine", "normal", 0)
     with warnings.catch_warnings(action="ignore"):

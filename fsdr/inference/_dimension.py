@@ -142,7 +142,7 @@ class Search:
                     permutation_test(self.estimator, self.data, vectors, q, self.n_resamples, rng)
                 )
                 accepted = tests[-1][1] > self.alpha
-                advance(reach - q if accepted else 1)
+                advance(1)
                 if accepted:
                     break
         statistic, pvalues = np.transpose(tests)
@@ -196,9 +196,8 @@ class Search:
                 losses.append(folds.losses([basis[:, :q] for basis in bases]))
                 if folds.is_worse(losses[best], losses[q], margin=0):
                     best = q
-                is_done = not self.most and q >= best + PATIENCE
-                advance(reach - q + 1 if is_done else 1)
-                if is_done:
+                advance(1)
+                if not self.most and q >= best + PATIENCE:
                     break
         return self._held_out(folds, losses, best)
 
