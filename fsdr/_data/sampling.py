@@ -1,5 +1,6 @@
 """A bounded random sample of any source, the same however its rows are cut into blocks."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -36,8 +37,10 @@ def by_content(whitening: Whitening, seed: int, rows: Rows) -> Array:
     """
     inverse = np.zeros(len(whitening.scale))
     inverse[whitening.kept] = 1 / whitening.scale[whitening.kept]
-    digits = np.square(centre(rows.X, whitening.mean) * inverse) @ np.full(len(inverse), 100 * np.e)
-    digits += seed * np.pi % 1
+    digits = np.square(centre(rows.X, whitening.mean) * inverse) @ np.full(
+        len(inverse), 100 * math.e
+    )
+    digits += seed * math.pi % 1
     return digits - np.floor(digits)
 
 
