@@ -162,6 +162,16 @@ def test_a_mistyped_cell_barely_moves_the_fit_and_is_named(factor):
     assert "less weight: 7." in str(fitted.summary())
 
 
+def test_a_row_that_would_hide_columns_is_refused():
+    X, y, truth = product()
+    X[3] = 999_999
+    with_total = np.column_stack([X, X[:, 2] + X[:, 3]])
+    assert distance(FourierSDR(2).fit(with_total, y).components_[:, :10], truth) < 0.15
+    X[3] = 999_999_999
+    with pytest.raises(ValueError, match="far out in column 'x1'"):
+        FourierSDR(2).fit(X, y)
+
+
 def test_a_mistyped_y_barely_moves_the_mean_subspace():
     X, y, truth = rotated(*product())
     clean = FourierSDR(2, subspace="mean").fit(X, y)
@@ -268,6 +278,14 @@ def test_real_tables_against_lda(table, q, least_lead):
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         FourierSDR(**settings).fit(*product()[:2])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("subspace", ["central", "mean"])
+def test_barely_enough_rows_give_finite_directions(subspace):
+    for seed in range(8):
+        X = np.exp(4 * np.random.default_rng(seed).standard_normal((14, 12)))
+        assert np.isfinite(FourierSDR(3, subspace=subspace).fit(X, X[:, 0]).components_).all()
 
 
 def test_copies_of_too_few_rows_are_refused():

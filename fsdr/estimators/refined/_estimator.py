@@ -130,9 +130,9 @@ class FourierSDR(Estimator):
         self, data: Dataset, least: int, most: int, advance: Advance = lambda steps: None
     ) -> Found:
         """Choose among the dimensions from `least` to `most`, and fit that one to all rows."""
-        check_within_rank(least, data)
         rng = np.random.default_rng(check_seed(self.random_state))
         sample = draw_sample(data, self._targets_mean, rng)
+        check_within_rank(least, data)
         search = Search(sample, Response(sample, self._targets_mean, rng))
         if least == 0 and not depends(search, rng):
             return Found(search, np.empty((data.rank, 0)), np.empty(0), [], sample.outlying, True)

@@ -83,7 +83,8 @@ def descend(
             continue
         # A stiff spring along the span keeps the step orthogonal to it.
         stiffness = 1e4 * (hessian.max(axis=(1, 2), keepdims=True) + rank)
-        gradient, hessian = gradient - B.T @ restraint, hessian + stiffness * (B @ B.T) + damping
+        spring = B @ B.T + 1e-11 * np.eye(rank)  # the trace keeps an exact fit's Hessian invertible
+        gradient, hessian = gradient - B.T @ restraint, hessian + stiffness * spring + damping
         if prior:
             step = prior.step(B, gradient, hessian)
         else:

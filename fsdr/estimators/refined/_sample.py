@@ -16,6 +16,7 @@ SAMPLE_ROWS = 16_384
 ROWS_PER_COLUMN = 16  # a very wide table needs more than SAMPLE_ROWS
 # Repeats count as separate observations when chance alone gives a typical row this many.
 CHANCE_REPEATS = 5
+CLEARLY_DISTINCT = 1e3  # a column's spread, over what earlier columns leave of it
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,20 @@ def _whiten(X: Array, w: Array, everything: Whitening) -> Whitening:
     return whitening
 
 
+def _refuse_masked_columns(data: Dataset, X: Array, w: Array) -> None:
+    """A row that dwarfs the rest in several columns makes those columns look collinear."""
+    moments = Moments.of(X, w)
+    bulk = Whitening.of(moments.mean, moments.scatter / moments.total)
+    inflation = bulk.matrix[bulk.kept, np.arange(bulk.rank)] * bulk.scale[bulk.kept]
+    distinct = bulk.kept[np.abs(inflation) < CLEARLY_DISTINCT]
+    if len(distinct) > data.rank:
+        name = data.names[np.setdiff1d(distinct, data.whitening.kept)[0]]
+        raise ValueError(
+            f"Some rows are so far out in column {name!r} and others that the rest of those "
+            "columns is lost to rounding. If they hold a code for missing values, drop them."
+        )
+
+
 def _draw_rows(data: Dataset, size: int, is_mean: bool, seed: int) -> tuple[Block, Tilt | None]:
     most = data.n_rows / size
     if most <= 1:
@@ -168,8 +183,10 @@ def draw_sample(data: Dataset, is_mean: bool, rng: np.random.Generator) -> Sampl
     fence = Fence.around(X, y, guards_y=is_mean and not data.is_labels)
     discount = fence.discount(X, y)
     outlying = fence.outlying(block)
-    X, y = fence.clip(X, y) if outlying.count else (X, y)
     w = w / w.max() * discount
+    if data.rank < np.count_nonzero(data.whitening.scale):
+        _refuse_masked_columns(data, X, w)
+    X, y = fence.clip(X, y) if outlying.count else (X, y)
     whitening = _whiten(X, w, data.whitening)
     Z = whitening(X)
     # Distance from the mean orders rows in the same way under any affine map. Rounding it lets

@@ -25,7 +25,6 @@ class LoadingPrior:
 
     def _learn(self, mean: Array, variance: Array) -> None:
         """Match each factor to the mixture, given the posterior under the present factors."""
-        variance = np.maximum(variance, 1e-30)
         own = 1 / np.maximum(1 / variance - self.precision, 1e-3 / variance)
         estimate = own * (mean / variance - self.shift)  # what the data alone say
         widths = _VARIANCES * np.ones((len(mean), 1))
@@ -56,7 +55,12 @@ class LoadingPrior:
         def curvature() -> Array:
             return hessian + (M.T * self.precision[:, None]) @ M
 
+        # Loadings that pin each other down would otherwise tighten without end.
+        least_variance = 1e-3 * np.einsum("ij,ij->i", M, M) / hessian.max()
+        slack = np.maximum(1, self.precision * least_variance)
+        self.precision, self.shift = self.precision / slack, self.shift / slack
         for _ in range(1 if self.freedom else _FIRST_SWEEPS):
             spread = M @ np.linalg.inv(curvature())
-            self._learn(present + np.einsum("aij,aj->ai", spread, pull()), (spread * M).sum(axis=2))
+            variance = np.maximum((spread * M).sum(axis=2), least_variance)
+            self._learn(present + np.einsum("aij,aj->ai", spread, pull()), variance)
         return np.linalg.solve(curvature(), pull()[:, :, None])[:, :, 0]
