@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import complement
 from .._data import Dataset, Predictors
 from .._typing import Array
 from ._inputs import column_indices
@@ -24,7 +25,7 @@ def collinearities(data: Dataset) -> Array:
     root = data.whitening.root / np.where(scale > 0, scale, 1)[:, None]
     if len(root) == data.rank:
         return root[:, :0]
-    return np.linalg.qr(root, mode="complete")[0][:, data.rank :]
+    return complement(root)
 
 
 def _whiten(data: Dataset, rows: Array) -> Array:

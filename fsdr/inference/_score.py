@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaincc
 
+from .._arrays import complement
 from .._backend import kernels
 from .._data import Block, Dataset
 from .._typing import Array
@@ -77,11 +78,6 @@ def _on_block(function: Callable[..., Any], sample: Sample, block: Block) -> Any
     return function(*sample.read(block))
 
 
-def _complete(directions: Array) -> Array:
-    """An orthonormal basis of all that is orthogonal to some independent columns."""
-    return np.linalg.qr(directions, mode="complete")[0][:, directions.shape[1] :]
-
-
 class ScoreTest:
     """Tests of groups of columns, given directions B that miss none of the subspace."""
 
@@ -105,7 +101,7 @@ class ScoreTest:
 
     def _hypothesis(self, columns: Sequence[int], dropped: Sequence[int]) -> _Hypothesis:
         kept = self.sample.whitening.kept
-        remaining = _complete(self.sample.loadings[np.isin(kept, [*columns, *dropped])].T)
+        remaining = complement(self.sample.loadings[np.isin(kept, [*columns, *dropped])].T)
         axes = remaining @ np.linalg.svd(remaining.T @ self.B)[0]
         B, others = np.split(axes, [self.B.shape[1]], axis=1)
         if B.shape == self.B.shape and B.size:  # turned back to lie along the fitted directions

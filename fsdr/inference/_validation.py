@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._arrays import distinct_rows
 from .._backend import kernels
 from .._checks import check_count
 from .._data import Dataset
@@ -23,11 +24,6 @@ MAX_SCORED_CLASSES = 50  # the rarer ones count as one
 N_COSINES = 4
 WIDTHS = (0.7, 1.5)  # of the smoother's bumps, in standard deviations of a projection
 PENALTIES = np.logspace(-3, 3, 13)[:, None]
-
-
-def _row_ids(table: Array) -> Array:
-    table = np.ascontiguousarray(table + 0.0)  # so that -0.0 equals 0.0
-    return np.unique(table.view(f"V{8 * table.shape[1]}").ravel(), return_inverse=True)[1]
 
 
 def _given_splits(data: Dataset, cv: Any, X: Any, y: Any, groups: Any) -> Iterator[list[Array]]:
@@ -51,7 +47,7 @@ def _random_splits(
 ) -> Iterator[list[Array]]:
     check_count("cv", n_folds, low=2, high=MAX_FOLDS)
     if groups is None:
-        ids = _row_ids(data.whole.X)
+        ids = distinct_rows(data.whole.X)[1]
     else:
         labels = as_array(groups, "groups")
         if labels.shape != (data.table.length,):
@@ -145,7 +141,7 @@ class Folds:
             splits = _random_splits(data, int(cv), given[2], rng)
         else:
             splits = _given_splits(data, cv, *given)
-        copies = _row_ids(np.column_stack([rows.X, rows.y]))
+        copies = distinct_rows(np.column_stack([rows.X, rows.y]))[1]
         first = np.unique(copies, return_index=True)[1]
         order = rng.permutation(len(first))
 

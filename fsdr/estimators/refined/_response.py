@@ -86,7 +86,7 @@ class Response:
             return y / self._scale
         if y.shape[1] == 1:
             return rank_features(self.ranks[0](y[:, 0]), cosines=5)
-        cosines = max(0, 8 // y.shape[1])
+        cosines = 8 // y.shape[1]
         each = np.stack(
             [rank_features(ranks(y[:, j]), cosines) for j, ranks in enumerate(self.ranks)], axis=2
         )

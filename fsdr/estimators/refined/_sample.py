@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..._arrays import distinct_rows
 from ..._backend import kernels
 from ..._data import Block, Dataset, Whitening
 from ..._data.moments import Moments
@@ -80,9 +81,7 @@ class Sample:
 
 def _merge_copies(X: Array, y: Array, w: Array) -> tuple[Array, Array]:
     """The first position and the total weight of each distinct row."""
-    cells = np.column_stack([X, y]) + 0.0  # adding zero turns -0.0 into 0.0
-    keys = cells.view(f"V{cells.shape[1] * cells.itemsize}")[:, 0]
-    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+    first, group = distinct_rows(np.column_stack([X, y]))
     order = first.argsort()
     return first[order], np.bincount(group, w)[order]
 

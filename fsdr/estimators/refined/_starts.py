@@ -5,6 +5,7 @@ T holds centred features of y, the most telling one first.
 
 import numpy as np
 
+from ..._arrays import complement
 from ..._backend import kernels
 from ..._typing import Array
 from ..fourier._pairs import Slab, single_slab_matrix
@@ -115,7 +116,7 @@ def first_starts(sample: Sample, T: Array) -> list[Array]:
 
 def further_starts(sample: Sample, T: Array, known: Array) -> list[Array]:
     """The same for the complement of the known directions, from a wider scan."""
-    others = np.linalg.qr(known, mode="complete")[0][:, known.shape[1] :]
+    others = complement(known)
     matrices = _matrices(sample, T, known, WIDE_SCAN)
     if T.shape[1] > 2:  # y's spread on its own, which noise in the other features can drown
         matrices.append(_pair_matrix(sample.Z, T[:, 2:3], sample.w))
