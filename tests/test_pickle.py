@@ -15,9 +15,9 @@ from numpy.testing import assert_allclose
 import fsdr
 from fsdr.estimators import _base
 
-FIXTURE = Path(__file__).parent / "golden" / "models.pkl"
+FIXTURE = Path(__file__).parent / "golden" / "format1" / "numpy1.pkl"
 METHODS = ["FourierSDR", "FC", "FM", "SIR", "SAVE", "DR", "PHD", "IHT"]
-TABLE = np.loadtxt(FIXTURE.with_name("sample.csv"), delimiter=",", skiprows=1)
+TABLE = np.loadtxt(FIXTURE.parents[1] / "sample.csv", delimiter=",", skiprows=1)
 X, Y = TABLE[:, :-1], TABLE[:, -1]
 
 
