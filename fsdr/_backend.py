@@ -59,13 +59,13 @@ def backend_info() -> BackendInfo:
     >>> fsdr.backend_info().name in ("native", "numpy")
     True
     """
-    from . import _threads  # it imports this module for OpenMP's limit
+    from ._core import threads
 
     return BackendInfo(
         name=_active.get(),
         instruction_set=kernels().instruction_set(),
         openmp=kernels().openmp_threads() is not None,
-        threads=_threads.count(),
+        threads=threads.count(),
         fallback_reason=_why_not_native,
     )
 

@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from ._typing import Array
+from ._core.typing import Array
 
 # Points (..., n, d), weights (..., n) or None, and factors (..., n, c) or None.
 Cloud = tuple[Array, Array | None, Array | None]

@@ -14,8 +14,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ._checks import check_count
-from ._typing import Array
+from ._core.checks import check_count
+from ._core.typing import Array
 
 __all__ = ["make_heteroscedastic", "make_quadrants", "make_ratio"]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fsdr
-from fsdr.estimators._base import Estimator
+from fsdr._estimators.base import Estimator
 
 ESTIMATORS = [
     each for each in vars(fsdr).values() if isinstance(each, type) and issubclass(each, Estimator)

@@ -9,8 +9,8 @@ import pytest
 import fsdr
 from benchmarks import coverage, suite
 from fsdr._data import Table
-from fsdr.inference._resampling import draw_counts
-from fsdr.inference._variability import valley
+from fsdr._inference.resampling import draw_counts
+from fsdr._inference.variability import valley
 
 FUNCTIONS = {
     "bootstrap": partial(fsdr.bootstrap, n_resamples=20),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fsdr
-from fsdr.estimators.classical import _slicing
+from fsdr._candidates import slicing
 
 SLICED = [fsdr.SIR, fsdr.SAVE, fsdr.DR]
 ALL = [*SLICED, fsdr.PHD, fsdr.IHT]
@@ -121,7 +121,7 @@ def test_a_rare_outcome_keeps_its_slice_and_a_lone_one_is_refused(golden_sample)
 def test_edges_from_a_sample_barely_change_the_fit(monkeypatch):
     X, y, basis = fsdr.datasets.make_heteroscedastic(100_000)
     exact = fsdr.SIR(2).fit(X, y)
-    monkeypatch.setattr(_slicing, "EXACT_ROWS", 1000)
+    monkeypatch.setattr(slicing, "EXACT_ROWS", 1000)
     moved = fsdr.subspace_distance(fsdr.SIR(2).fit(X, y), exact, metric="sine")
     assert 0 < moved < fsdr.subspace_distance(exact, basis, metric="sine") / 3
 

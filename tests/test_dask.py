@@ -8,7 +8,7 @@ from every_estimator import NAMES, every_estimator, gap, sample
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fsdr
-from fsdr import _threads
+from fsdr._core import threads
 from fsdr._data import source_of
 
 dask, da, dd, pd = map(pytest.importorskip, ("dask", "dask.array", "dask.dataframe", "pandas"))
@@ -165,7 +165,7 @@ def test_a_cluster_gives_the_local_result(method, client):
 
 def test_workers_use_the_clients_backend_and_one_thread(on_cluster, backend):
     def report(rows):
-        return [(fsdr.backend_info().name, _threads.count(), os.getpid())]
+        return [(fsdr.backend_info().name, threads.count(), os.getpid())]
 
     for name in {backend, "numpy"}:
         with fsdr.use_backend(name):

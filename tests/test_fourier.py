@@ -7,9 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fsdr
 from benchmarks import suite
+from fsdr._candidates.fourier import densities, pairs, sketch
 from fsdr._data import Table
-from fsdr.estimators._candidate import CandidateEstimator
-from fsdr.estimators.fourier import _densities, _estimators, _pairs, _sketch
+from fsdr._estimators import fourier
+from fsdr._estimators.candidate import CandidateEstimator
 
 both_methods = pytest.mark.parametrize("method", [fsdr.FC, fsdr.FM])
 every_response = pytest.mark.parametrize("kind", ["numeric", "columns", "labels"])
@@ -85,7 +86,7 @@ def test_matches_the_formula_on_threads(n_jobs):
 @every_response
 @pytest.mark.parametrize("density", ["normal", logistic_gradient])
 def test_slabs_do_not_change_the_sum(method, kind, density, monkeypatch):
-    monkeypatch.setattr(_pairs, "MAX_SLAB_ROWS", 37)
+    monkeypatch.setattr(pairs, "MAX_SLAB_ROWS", 37)
     X, y = sample(kind=kind)
     weights = np.ones(len(X))
     weights[30:80] = 0  # a whole slab, and parts of two more
@@ -148,7 +149,7 @@ def test_redundant_columns_change_no_projection(method, density):
 
 @pytest.mark.parametrize("solver", ["exact", "sketch"])
 def test_the_bits_repeat_on_any_number_of_threads(solver, monkeypatch):
-    monkeypatch.setattr(_pairs, "MAX_SLAB_ROWS", 600)
+    monkeypatch.setattr(pairs, "MAX_SLAB_ROWS", 600)
     X, y = sample(1300, 12)
     fits = [fsdr.FC(solver=solver, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 2, 2)]
     for fit in fits[1:]:
@@ -180,7 +181,7 @@ def test_the_elliptical_density_approaches_the_true_score():
     X = rng.standard_normal((100_000, 3)) / np.sqrt(rng.chisquare(6, (100_000, 1)) / 6)
     data = fsdr.FC()._survey(Table(X, X[:, 0]))
     truth = -9 * X / (6 + (X * X).sum(1, keepdims=True)) @ data.whitening.root
-    estimate = _densities.estimate_score("elliptical", data)(data.whole)
+    estimate = densities.estimate_score("elliptical", data)(data.whole)
     assert np.linalg.norm(estimate - truth) < 0.1 * np.linalg.norm(data.whole.Z + truth)
 
 
@@ -236,7 +237,7 @@ def test_the_sketch_follows_its_seed_and_not_its_batches(monkeypatch):
     X, y = sample()
     model = fsdr.FC(solver="sketch", n_frequencies=3000)
     first = model.fit(X, y).eigenvalues_
-    monkeypatch.setattr(_sketch, "PASS_CELLS", 1)
+    monkeypatch.setattr(sketch, "PASS_CELLS", 1)
     assert_allclose(model.fit(X, y).eigenvalues_, first, rtol=1e-12)
     assert not np.allclose(model.set_params(random_state=1).fit(X, y).eigenvalues_, first)
 
@@ -256,7 +257,7 @@ def test_auto_takes_the_sketch_only_where_it_pays(n, p, settings, solver):
 
 
 def test_auto_refuses_hours_of_work(monkeypatch):
-    monkeypatch.setattr(_estimators, "MAX_AUTO_WORK", 1e9)
+    monkeypatch.setattr(fourier, "MAX_AUTO_WORK", 1e9)
     with pytest.raises(ValueError, match="Lower sigma_w2 to about 0.05"):
         fsdr.FC(sigma_w2=1.0).fit(*sample(50_001, 20))
 
@@ -283,7 +284,7 @@ def test_options_that_cannot_stream_refuse_before_reading(monkeypatch):
     with pytest.raises(ValueError, match="kde.*elliptical"):
         fsdr.FC(density="kde").fit_chunks(unread)
     X, y = sample()
-    monkeypatch.setattr(_estimators, "ALWAYS_EXACT_ROWS", 100)
+    monkeypatch.setattr(fourier, "ALWAYS_EXACT_ROWS", 100)
     assert fsdr.FC().fit_chunks(chunks(X, y)).solver_ == "sketch"
     with pytest.raises(ValueError, match="solver='sketch'"):
         fsdr.FC(solver="exact").fit_chunks(chunks(X, y))
@@ -293,7 +294,7 @@ def test_options_that_cannot_stream_refuse_before_reading(monkeypatch):
 
 
 def test_a_sketch_that_is_too_small_for_its_bandwidth_says_so(monkeypatch):
-    monkeypatch.setattr(_sketch, "MAX_FREQUENCY_CELLS", 10_000)
+    monkeypatch.setattr(sketch, "MAX_FREQUENCY_CELLS", 10_000)
     X, y = sample()
     assert not fsdr.FC(solver="sketch").fit(X, y).notes_
     assert "sigma_w2" in fsdr.FC(solver="sketch", sigma_w2=5).fit(X, y).notes_[0]
@@ -327,7 +328,7 @@ def test_directions_found_in_noise_are_flagged(method, kind):
 
 @pytest.mark.parametrize("solver", ["exact", "sketch"])
 def test_progress_counts_up_to_its_total(solver, monkeypatch):
-    monkeypatch.setattr(_pairs, "MAX_SLAB_ROWS", 50)
+    monkeypatch.setattr(pairs, "MAX_SLAB_ROWS", 50)
     seen = []
     model = fsdr.FC(solver=solver, n_frequencies=30_000, progress=lambda *now: seen.append(now))
     model.fit(*sample())

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fsdr
-from fsdr.estimators import _base
+from fsdr._estimators import base as _base
 
 FIXTURE = Path(__file__).parent / "golden" / "format1" / "numpy1.pkl"
 METHODS = ["FourierSDR", "FC", "FM", "SIR", "SAVE", "DR", "PHD", "IHT"]

@@ -10,7 +10,7 @@ from benchmarks import accuracy, shuffled, suite, unseen
 from benchmarks.accuracy import error, rotated
 from benchmarks.timing import peak_memory
 from fsdr import FourierSDR
-from fsdr.estimators.refined import _search
+from fsdr._index_model import search as _search
 
 
 def distance(first, second):

@@ -8,8 +8,8 @@ from every_estimator import NAMES, every_estimator, sample
 from numpy.testing import assert_array_equal
 
 import fsdr
-from fsdr._progress import track
-from fsdr._tables import Report
+from fsdr._core.progress import track
+from fsdr._core.reports import Report
 
 X, Y = sample()
 

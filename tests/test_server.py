@@ -13,7 +13,7 @@ import pytest
 
 import fsdr
 from benchmarks.timing import ROOT, peak_memory
-from fsdr import _threads
+from fsdr._core import threads
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, /proc and rlimits")
 
@@ -131,7 +131,7 @@ LIMITS = {
     "OMP_NUM_THREADS": "pass",
     "threadpoolctl": "import threadpoolctl; threadpoolctl.threadpool_limits(1)",
     "affinity": "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])",
-    "quota": "fsdr._threads._cpu_quota = lambda: 1",  # reading it is tested below
+    "quota": "fsdr._core.threads._cpu_quota = lambda: 1",  # reading it is tested below
 }
 
 
@@ -139,7 +139,7 @@ LIMITS = {
 def test_a_limit_of_one_thread_holds_for_openmp_blas_and_blocks(run, limit):
     if limit == "threadpoolctl":
         pytest.importorskip("threadpoolctl")
-    if limit == "none" and _threads._usable_cores() == 1:
+    if limit == "none" and threads._usable_cores() == 1:
         pytest.skip("there is only one core")
     code = f"""
         n_jobs = None
@@ -179,30 +179,30 @@ def test_the_cpu_quota_is_read_from_either_cgroup_layout(tmp_path, membership, f
     for name, text in (files | {"proc/self/cgroup": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert _threads._cpu_quota(tmp_path) == cores
+    assert threads._cpu_quota(tmp_path) == cores
 
 
 def test_budgets_only_narrow():
-    everything = _threads.count()
-    with _threads.budget(1), _threads.budget(8):
-        assert _threads.count() == 1
-    with _threads.budget(-2):
-        assert _threads.count() == max(1, everything - 1)
-    assert _threads.count() == everything
+    everything = threads.count()
+    with threads.budget(1), threads.budget(8):
+        assert threads.count() == 1
+    with threads.budget(-2):
+        assert threads.count() == max(1, everything - 1)
+    assert threads.count() == everything
 
 
 def test_the_ordered_map_is_lazy_serial_inside_and_keeps_the_backend(monkeypatch):
-    monkeypatch.setattr(_threads, "_usable_cores", lambda: 3)
-    monkeypatch.setattr(_threads, "_library_limit", lambda: 3)
+    monkeypatch.setattr(threads, "_usable_cores", lambda: 3)
+    monkeypatch.setattr(threads, "_library_limit", lambda: 3)
     items = iter(range(100))
     with fsdr.use_backend("numpy"):
-        results = _threads.map_in_order(lambda k: (k, fsdr.backend_info()), items)
+        results = threads.map_in_order(lambda k: (k, fsdr.backend_info()), items)
         for expected in range(10):
             k, info = next(results)
             assert (k, info.name, info.threads) == (expected, "numpy", 1)
     assert next(items) <= 16
     with pytest.raises(ZeroDivisionError):
-        list(_threads.map_in_order(lambda k: 1 / k, range(-5, 5)))
+        list(threads.map_in_order(lambda k: 1 / k, range(-5, 5)))
 
 
 def test_import_is_light_and_changes_no_global_state():

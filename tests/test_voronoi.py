@@ -6,7 +6,7 @@ from scipy.special import ndtr
 
 import fsdr
 from benchmarks import suite
-from fsdr import _voronoi
+from fsdr._candidates import voronoi
 
 
 def test_weights_are_the_normal_probabilities_of_the_cells():
@@ -21,7 +21,7 @@ def test_weights_are_the_normal_probabilities_of_the_cells():
 def test_the_tree_and_the_pairs_agree_on_any_threads_and_units(monkeypatch):
     X = np.random.default_rng(0).exponential(size=(700, 3))
     by_tree = fsdr.voronoi_weights(X, n_jobs=1)
-    monkeypatch.setattr(_voronoi, "TREE_RANK", 0)
+    monkeypatch.setattr(voronoi, "TREE_RANK", 0)
     np.testing.assert_array_equal(fsdr.voronoi_weights(X * [1e-8, 1, 1e8], n_jobs=2), by_tree)
 
 

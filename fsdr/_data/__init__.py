@@ -1,11 +1,11 @@
 """From the caller's tables to validated, whitened blocks of rows."""
 
-from .chunks import Chunks
 from .dataset import Block, Dataset, survey
 from .predictors import Predictors
+from .reduction import Whitening
 from .sources import source_of
-from .table import Source, Table
-from .whitening import Whitening
+from .sources.chunks import Chunks
+from .sources.table import Source, Table
 
 __all__ = [
     "Block",

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._typing import Array
+from .._core.typing import Array
 from .moments import Moments
+from .reduction import Whitening, spread
 from .response import ClassTotals, Labels, Numeric
 from .sampling import Boost, by_content, by_position, draw
-from .table import Rows, Source, Table, block_rows
-from .whitening import Whitening, spread
+from .sources.table import Rows, Source, Table, block_rows
 
 # Below this magnitude the square of a column's spread underflows.
 SMALLEST_MAGNITUDE = 1e-140

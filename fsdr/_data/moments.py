@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._backend import kernels
-from .._typing import Array
+from .._core.typing import Array
 
 # NumPy runs its inner loop once for each row, which is slow for rows shorter than this.
 SHORT_ROW = 32

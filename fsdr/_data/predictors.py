@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._typing import Array
+from .._core.typing import Array
 
 MAX_COLUMNS = 10_000  # a covariance matrix of this order takes 800 MB
 

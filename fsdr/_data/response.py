@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import check_choice
-from .._typing import Array
+from .._core.checks import check_choice
+from .._core.typing import Array
 from .predictors import Predictors, as_array, is_frame, refuse_lazy, row_slice
 
 MAX_CLASSES = 10_000

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from .._typing import Array
+from .._core.typing import Array
 from .moments import centre
+from .reduction import Whitening
 from .response import Labels, Numeric
-from .table import Rows, Source, join
-from .whitening import Whitening
+from .sources.table import Rows, Source, join
 
 Boost = Callable[[Array], Array]  # from encoded responses to a factor on each row's chance
 Tickets = Callable[[Rows], Array]  # a number in [0, 1) for each row: below its chance, it is kept

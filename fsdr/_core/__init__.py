@@ -1,0 +1,1 @@
+"""What every layer uses: checks, threads, reports and stored formats."""

@@ -1,0 +1,273 @@
+"""What every estimator shares: fitting from a source of rows, and projecting."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from .._core import threads
+from .._core.checks import check_count
+from .._core.typing import Array
+from .._data import Chunks, Dataset, Predictors, Source, Whitening, source_of, survey
+from .._data.dataset import default_names
+from .._data.predictors import Columns, is_dask, is_frame
+from .._data.response import Labels
+from .projection import as_frame, check_same_columns, project, project_few
+from .sklearn import SklearnTransformer
+from .summary import Summary
+
+# Raise it when a fitted attribute changes its name or meaning.
+PICKLE_FORMAT = 1
+# How many directions a summary prints for a model that was told to keep them all.
+LEADING_DIRECTIONS = 3
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a method finds."""
+
+    basis: Array  # (rank, q) in whitened coordinates, the most important direction first
+    attributes: dict[str, Any] = field(default_factory=dict)  # fitted attributes of its own
+    notes: tuple[str, ...] = ()  # sentences for the summary
+    weak: tuple[int, ...] = ()  # the directions that the data barely determine
+    warnings: tuple[str, ...] = ()  # notes that `fit` also raises as warnings
+    # The same directions under a whitening that outliers have not distorted, if any have.
+    robust: tuple[Whitening, Array] | None = None
+
+
+def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
+    """The fitted attributes, in the units of X."""
+    whitening, columns = estimate.robust or (data.whitening, estimate.basis)
+    basis = columns.T
+    directions = basis.dot(whitening.matrix.T)
+    standardized = directions * whitening.scale
+    correlations = basis.dot(whitening.root.T) / (whitening.scale + (whitening.scale == 0))
+    # The sign rule reads standardised loadings, so that it does not depend on the units.
+    signs = np.sign(standardized[np.arange(len(basis)), np.abs(standardized).argmax(axis=1)])
+
+    def over_length(matrix: Array, rows: Array) -> Array:
+        return matrix * (signs / np.hypot.reduce(rows, axis=1, initial=0))[:, None]
+
+    labels = data.source.columns.labels
+    fitted = {
+        "_column_labels_": labels,
+        "components_": over_length(directions, directions),
+        "standardized_components_": over_length(standardized, standardized),
+        "correlations_": over_length(correlations, basis),
+        "mean_": whitening.mean.copy(),
+        "scale_": whitening.scale,
+        "n_components_": len(directions),
+        "n_features_in_": len(whitening.mean),
+        "n_samples_": data.n,
+        "redundant_features_": np.flatnonzero(~whitening.matrix.any(axis=1)),
+        "response_": "labels" if data.is_labels else "numeric",
+        "weak_components_": estimate.weak,
+        "notes_": estimate.warnings + estimate.notes,
+    }
+    if isinstance(data.response, Labels):
+        fitted["classes_"] = np.array(data.response.classes, dtype=object)
+    if labels and all(isinstance(label, str) for label in labels):
+        fitted["feature_names_in_"] = np.array(data.names, dtype=object)
+    return fitted | estimate.attributes
+
+
+class Estimator(SklearnTransformer):
+    """A method supplies `_check_params` and `_estimate`, and keeps its arguments as attributes."""
+
+    _ddof: ClassVar[int] = 0
+    _targets_mean = False  # whether it estimates the mean subspace or the central one
+    n_components: Any
+    response: str
+    n_jobs: int | None
+    components_: Array
+    standardized_components_: Array
+    correlations_: Array
+    mean_: Array
+    scale_: Array
+    n_components_: int
+    n_features_in_: int
+    n_samples_: float
+    redundant_features_: Array
+    response_: str
+    weak_components_: tuple[int, ...]
+    notes_: tuple[str, ...]
+    _column_labels_: tuple[Any, ...] | None
+
+    def _check_params(self) -> None:
+        """Refuse bad arguments, before any row is read."""
+        raise NotImplementedError
+
+    def _estimate(self, data: Dataset) -> Estimate:
+        """Run the method without changing the estimator."""
+        raise NotImplementedError
+
+    def _survey(self, source: Source) -> Dataset:
+        self._check_params()
+        return survey(source, self._ddof)
+
+    def _fit_source(self, source: Source) -> Self:
+        with threads.budget(self.n_jobs):
+            data = self._survey(source)
+            estimate = self._estimate(data)
+            fitted = _describe(data, estimate)
+        for message in estimate.warnings:
+            warnings.warn(message, stacklevel=3)
+        # One assignment, so that an error or Ctrl-C leaves the earlier fit whole.
+        self.__dict__ = self._settings() | fitted
+        return self
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the directions.
+
+        Parameters
+        ----------
+        X : array, memory map, data frame or Dask collection of shape (n, p)
+        y : array-like of shape (n,) or (n, k)
+            Numbers, or one column of class labels. Rows are paired with X's by position.
+        sample_weight : array-like of shape (n,), optional
+            Frequencies: weight 2 is the row twice.
+        """
+        return self._fit_source(source_of(X, y, sample_weight, self.response))
+
+    def fit_chunks(self, make_chunks: Callable[[], Iterable[Any]]) -> Self:
+        """Find the directions from rows that are read a chunk at a time.
+
+        Parameters
+        ----------
+        make_chunks : callable
+            Returns a fresh iterator of ``(X, y)`` or ``(X, y, weight)``, as arrays or data
+            frames. It is called once for each pass, and must give the same rows every time.
+
+        Examples
+        --------
+        >>> import fsdr
+        >>> def make_chunks():
+        ...     for seed in range(10):
+        ...         yield fsdr.datasets.make_quadrants(1000, random_state=seed)[:2]
+        >>> fsdr.SIR(2).fit_chunks(make_chunks).n_samples_
+        10000.0
+        """
+        return self._fit_source(Chunks(make_chunks, self.response))
+
+    def transform(self, X: Any) -> Any:
+        """Project rows on the directions: ``(X - mean_) @ components_.T``.
+
+        The result is float32 if X is, and lazy if X is a Dask collection. A data frame must have
+        the columns of the one that was fitted, in the same order.
+        """
+        self._check_fitted()
+        if self.n_components_ == 0:
+            warnings.warn(
+                "The fit found no direction along which y depends on X, so the result has no "
+                "columns. Set n_components to force some.",
+                stacklevel=2,
+            )
+        output = self._output_kind()
+        if output == "default":
+            projected = project_few(X, self.mean_, self.components_)
+            if projected is not None:
+                return projected
+        if not is_dask(X):
+            return self._project(output, X)
+        from .._data.sources.partitions import map_rows
+
+        # A copy, so that a later fit cannot change what has yet to be computed.
+        frozen = copy.copy(self)
+        return map_rows(partial(frozen._project, "pandas" if is_frame(X) else "default"), X)
+
+    def _project(self, output: str, X: Any, chosen: Any = slice(None)) -> Any:
+        rows = Predictors(X)
+        self._check_columns(rows.columns)
+        projected = project(rows, self.mean_, self.scale_, self.components_[chosen])
+        if output == "default":
+            return projected
+        return as_frame(projected, output, self.get_feature_names_out(), X)
+
+    def _check_columns(self, columns: Columns) -> None:
+        """Refuse a table that the fitted directions would misread."""
+        if self._column_labels_ and columns.labels:
+            check_same_columns(self._column_labels_, columns.labels)
+        if columns.width != self.n_features_in_:
+            raise ValueError(
+                f"X has {columns.width} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+
+    def fit_transform(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """Fit, and project the same rows."""
+        return self.fit(X, y, sample_weight).transform(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Name the projections after the estimator: ``sir0``, ``sir1`` and so on."""
+        self._check_fitted()
+        if input_features is not None:
+            given = list(input_features)
+            if given != list(getattr(self, "feature_names_in_", given)):
+                raise ValueError("input_features is not equal to feature_names_in_.")
+            if len(given) != self.n_features_in_:
+                raise ValueError(
+                    "input_features should have length equal to the number of features "
+                    f"({self.n_features_in_}); got {len(given)}."
+                )
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{k}" for k in range(self.n_components_)], dtype=object)
+
+    def summary(self, n_components: int | None = None) -> Summary:
+        """Report the standardised loadings, the correlations and what the fit noticed.
+
+        Parameters
+        ----------
+        n_components : int, optional
+            How many directions to print. By default all of them, or the first three if the
+            estimator's own ``n_components`` is None.
+
+        Examples
+        --------
+        >>> import fsdr
+        >>> X, y, _ = fsdr.datasets.make_quadrants()
+        >>> fsdr.SIR(2).fit(X, y).summary().to_frame().columns.tolist()
+        ['loading 1', 'loading 2', 'corr 1', 'corr 2']
+        """
+        self._check_fitted()
+        if n_components is not None:
+            check_count("n_components", n_components, high=self.n_components_)
+        elif self.n_components is None:
+            n_components = min(LEADING_DIRECTIONS, self.n_components_)
+        p = self.n_features_in_
+        names = Columns(p, self._column_labels_).names or default_names(p)
+        return Summary(
+            estimator=repr(self),
+            n_samples=self.n_samples_,
+            feature_names=names,
+            loadings=self.standardized_components_,
+            correlations=self.correlations_,
+            eigenvalues=getattr(self, "eigenvalues_", None),
+            classes=getattr(self, "classes_", None),
+            redundant_features=tuple(names[j] for j in self.redundant_features_),
+            weak_components=self.weak_components_,
+            notes=self.notes_,
+            n_printed=n_components or self.n_components_,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": PICKLE_FORMAT, "attributes": vars(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("format") != PICKLE_FORMAT:
+            raise ValueError(
+                f"This pickle has format {state.get('format')}, and this version of fsdr reads "
+                f"format {PICKLE_FORMAT}. Load it with the version that wrote it, or refit."
+            )
+        vars(self).update(state["attributes"])
+
+
+def check_within_rank(n_components: int, data: Dataset) -> None:
+    if n_components > data.rank:
+        raise ValueError(
+            f"n_components={n_components} is more than the rank of X, which is {data.rank} "
+            f"(n_features={data.source.width}, less any constant or collinear columns)."
+        )

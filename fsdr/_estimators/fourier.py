@@ -1,0 +1,327 @@
+"""FC and FM: their arguments, and the choice of solver."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+
+from .._candidates.fourier.densities import Density, estimate_score
+from .._candidates.fourier.influence import exact_influence, sketched_influence
+from .._candidates.fourier.kernel import PairKernel
+from .._candidates.fourier.pairs import exact_cost, exact_matrix, slab_rows
+from .._candidates.fourier.resamples import BATCH_CELLS, resampled_matrices
+from .._candidates.fourier.sketch import (
+    Sketch,
+    default_frequencies,
+    draw_sketch,
+    needed_frequencies,
+    sketch_cost,
+    sketched_matrix,
+)
+from .._core import threads
+from .._core.checks import check_choice, check_count, check_positive, check_seed
+from .._core.progress import Progress
+from .._core.typing import Array
+from .._data import Chunks, Dataset, Source, Table
+from .._data.response import Labels
+from .base import Estimate, check_within_rank
+from .candidate import CandidateEstimator, Influence
+
+ALWAYS_EXACT_ROWS = 50_000
+MAX_AUTO_WORK = 2e14  # multiply-adds: over two hours of one core
+# Past these the pair weights are all one or all zero, and rounding decides the answer.
+BANDWIDTH_RANGE = 1e-12, 1e6
+
+
+def _check_bandwidth(name: str, value: float) -> None:
+    check_positive(name, value)
+    low, high = BANDWIDTH_RANGE
+    if not low <= value <= high:
+        raise ValueError(
+            f"{name} must lie between {low:g} and {high:g}; got {value}. It applies to "
+            "standardised data, so useful values are between 0.001 and 10."
+        )
+
+
+def gathered(data: Dataset) -> Dataset:
+    """The same rows in memory, for a stream that is short enough."""
+    if data.in_memory:
+        return data
+    if data.n_rows > ALWAYS_EXACT_ROWS:
+        raise ValueError(
+            f"solver='exact' holds the rows of a stream in memory, up to {ALWAYS_EXACT_ROWS:,}; "
+            f"this one has {data.n_rows:,}. Use solver='sketch', or fit a memory map."
+        )
+    rows = data.sample(ALWAYS_EXACT_ROWS)
+    if isinstance(data.response, Labels):
+        labels = np.fromiter(data.response.classes, object)[rows.y]
+        return replace(data, source=Table(rows.X, labels, rows.w, "labels"))
+    return replace(data, source=Table(rows.X, rows.y, rows.w, "numeric"))
+
+
+class FourierEstimator(CandidateEstimator):
+    """What FC and FM share. Each supplies its `_kernel`."""
+
+    _ddof = 1
+    sigma_w2: float
+    density: Density
+    solver: str
+    n_frequencies: int | None
+    random_state: int | None
+    progress: Progress
+    solver_: str
+
+    def _kernel(self, data: Dataset) -> PairKernel:
+        raise NotImplementedError
+
+    @property
+    def _assumption(self) -> str | None:
+        return None if callable(self.density) or self.density == "kde" else self.density
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        _check_bandwidth("sigma_w2", self.sigma_w2)
+        if not callable(self.density):
+            check_choice(
+                "density, if not a function,", self.density, ("normal", "elliptical", "kde")
+            )
+        check_choice("solver", self.solver, ("auto", "exact", "sketch"))
+        if self.n_frequencies is not None:
+            check_count("n_frequencies", self.n_frequencies)
+        check_seed(self.random_state)
+
+    def _survey(self, source: Source) -> Dataset:
+        if not isinstance(source, Table):
+            if self.density == "kde":
+                raise ValueError(
+                    "density='kde' needs all rows in memory, so it cannot fit chunks or Dask "
+                    "collections. Use density='elliptical', or FourierSDR, which needs no density."
+                )
+            if self.solver == "exact" and not isinstance(source, Chunks):
+                raise ValueError(
+                    "solver='exact' visits every pair of rows, which would send every Dask "
+                    "partition to every worker. Use solver='sketch' or 'auto'."
+                )
+        return super()._survey(source)
+
+    def _frequency_count(self, kernel: PairKernel) -> int:
+        return int(self.n_frequencies or default_frequencies(kernel))
+
+    def _is_coarse(self, kernel: PairKernel) -> bool:
+        """Whether the default sketch stops short of the size that this kernel needs."""
+        shortfall = needed_frequencies(kernel) / default_frequencies(kernel)
+        return self.n_frequencies is None and shortfall > 2
+
+    def _solver(self, data: Dataset) -> str:
+        if self.solver != "auto":
+            return self.solver
+        if data.n_rows <= ALWAYS_EXACT_ROWS:
+            return "exact"
+        kernel = self._kernel(data)
+        cost = exact_cost(kernel, data.n_rows)
+        is_faster = sketch_cost(kernel, self._frequency_count(kernel)) < cost
+        if not data.in_memory or (is_faster and not self._is_coarse(kernel)):
+            return "sketch"
+        if cost * data.n_rows > MAX_AUTO_WORK:
+            raise ValueError(
+                f"These bandwidths are too large for the sketch on {data.rank} predictors, and the "
+                f"exact sum over {data.n_rows:,} rows would take hours. Lower sigma_w2 to about "
+                f"{1 / data.rank:.2g}, or set solver to 'exact' or 'sketch'."
+            )
+        return "exact"
+
+    def _sketch(self, data: Dataset) -> Sketch:
+        kernel = self._kernel(data)
+        return draw_sketch(kernel, self._frequency_count(kernel), check_seed(self.random_state))
+
+    def _candidate_matrix(self, data: Dataset, progress: Progress = None) -> Array:
+        if self._solver(data) == "exact":
+            data = gathered(data)
+            score = estimate_score(self.density, data)
+            return exact_matrix(data, self._kernel(data), score, progress)
+        sketch = self._sketch(data)
+        return sketched_matrix(data, sketch, estimate_score(self.density, data), progress)
+
+    def _noise_level(self, data: Dataset) -> float:
+        return self._kernel(data).null_eigenvalue(data.n)
+
+    def _estimate(self, data: Dataset) -> Estimate:
+        check_within_rank(self.n_components or 0, data)
+        matrix, solver = self._candidate_matrix(data, self.progress), self._solver(data)
+        estimate = self._decompose(matrix, self._noise_level(data), solver_=solver)
+        if solver == "sketch" and self._is_coarse(self._kernel(data)):
+            note = (
+                "Most pairs of rows weigh almost nothing at these bandwidths, so the sketch is "
+                f"less accurate than the exact sum. Try sigma_w2 near {1 / data.rank:.2g}."
+            )
+            return replace(estimate, notes=(note,))
+        return estimate
+
+    @property
+    def _has_influence(self) -> bool:
+        return self.density == "normal"
+
+    def _influence(self, data: Dataset, left: Array, right: Array) -> Influence:
+        if self._solver(data) == "exact":
+            return exact_influence(gathered(data), self._kernel(data), left, right)
+        return sketched_influence(data, self._sketch(data), left, right)
+
+    def _resampled_eigen(self, data: Dataset, counts: Array) -> tuple[Array, Array]:
+        # A resample has fewer distinct rows, which must not change the solver.
+        pinned, kernel = copy.copy(self), self._kernel(data)
+        pinned.solver = self._solver(data)
+        one_by_one = super(FourierEstimator, pinned)._resampled_eigen
+        if (self.density, pinned.solver) != ("normal", "exact") or (
+            data.n_rows > slab_rows(data, kernel)
+        ):
+            return one_by_one(data, counts)
+
+        def together(batch: Array) -> tuple[Array, Array]:
+            try:
+                matrices, whitenings = resampled_matrices(data, kernel, batch)
+            except np.linalg.LinAlgError:
+                return one_by_one(data, batch)
+            values, vectors = self._eigen(matrices)
+            return values, whitenings @ vectors
+
+        size = 1 + BATCH_CELLS // (data.n_rows * (data.rank + kernel.width))
+        order = np.count_nonzero(counts, axis=1).argsort()  # like with like needs little padding
+        batches = (counts[order[start : start + size]] for start in range(0, len(counts), size))
+        values, directions = zip(*threads.map_in_order(together, batches), strict=True)
+        return np.concatenate(values)[order.argsort()], np.concatenate(directions)[order.argsort()]
+
+
+class FC(FourierEstimator):
+    """Zhu and Zeng's Fourier estimator of the central subspace.
+
+    It finds every direction along which the distribution of y changes, provided that `density`
+    describes X. `FourierSDR` needs no density, and is more accurate.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        How many directions to keep. By default all of them.
+    sigma_w2 : float, default 0.1
+        The variance of the frequencies of the whitened predictors. Larger values see finer
+        detail, and more noise. Beyond some 30 predictors, try about ``1 / p``.
+    sigma_t2 : float, default 1.0
+        The same for the standardised response. Class labels do not use it.
+    density : {"normal", "elliptical", "kde"} or callable, default "normal"
+        The density f of X. The elliptical and kernel estimates choose their own smoothness.
+        A callable takes an array of rows of X and returns the gradient of log f at each, in the
+        units of X; it may be called on any rows, more than once, from any thread.
+    solver : {"auto", "exact", "sketch"}, default "auto"
+        The sum over all pairs of rows, or its approximation in linear time by sampled
+        frequencies. "auto" is exact up to 50,000 rows, and after that while exact is faster.
+    n_frequencies : int, optional
+        The size of the sketch. The default grows with the number of predictors and `sigma_w2`.
+    response : {"auto", "numeric", "labels"}, default "auto"
+        "auto" reads strings, booleans and categoricals as labels, and all numbers as numeric.
+    random_state : int or None, default 0
+        The seed of the sketch's frequencies.
+    n_jobs : int, optional
+        The most threads to use. By default, all usable cores.
+    progress : bool or callable, default False
+        Show a tqdm bar, or call ``progress(done, total)``.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components_, p)
+        The directions, as rows of unit length in the units of X.
+    standardized_components_ : ndarray of shape (n_components_, p)
+        The same for standardised predictors: the ones to read.
+    eigenvalues_ : ndarray
+        All eigenvalues of the candidate matrix, largest first.
+    solver_ : {"exact", "sketch"}
+        The solver that ran.
+
+    References
+    ----------
+    Zhu, Y. and Zeng, P. (2006). Fourier methods for estimating the central subspace and the
+    central mean subspace in regression. JASA 101, 1638-1651.
+
+    Examples
+    --------
+    >>> import fsdr
+    >>> X, y, truth = fsdr.datasets.make_heteroscedastic(2000)
+    >>> model = fsdr.FC(2).fit(X, y)
+    >>> bool(fsdr.subspace_distance(model.components_, truth) < 0.05)
+    True
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        sigma_w2: float = 0.1,
+        sigma_t2: float = 1.0,
+        density: Density = "normal",
+        solver: str = "auto",
+        n_frequencies: int | None = None,
+        response: str = "auto",
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: Progress = False,
+    ) -> None:
+        self.n_components = n_components
+        self.sigma_w2 = sigma_w2
+        self.sigma_t2 = sigma_t2
+        self.density = density
+        self.solver = solver
+        self.n_frequencies = n_frequencies
+        self.response = response
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        _check_bandwidth("sigma_t2", self.sigma_t2)
+
+    def _kernel(self, data: Dataset) -> PairKernel:
+        return PairKernel(float(self.sigma_w2), float(self.sigma_t2), data.rank, data.response)
+
+
+class FM(FourierEstimator):
+    """Zhu and Zeng's Fourier estimator of the central mean subspace.
+
+    It finds every direction along which the mean of y changes, provided that `density` describes
+    X. Class labels enter as centred indicators. The parameters, attributes and reference are
+    those of `FC`, without `sigma_t2`.
+
+    Examples
+    --------
+    >>> import fsdr
+    >>> X, y, truth = fsdr.datasets.make_ratio(2000)
+    >>> model = fsdr.FM(2).fit(X, y)
+    >>> bool(fsdr.subspace_distance(model.components_, truth) < 0.05)
+    True
+    """
+
+    _targets_mean = True
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        sigma_w2: float = 0.1,
+        density: Density = "normal",
+        solver: str = "auto",
+        n_frequencies: int | None = None,
+        response: str = "auto",
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: Progress = False,
+    ) -> None:
+        self.n_components = n_components
+        self.sigma_w2 = sigma_w2
+        self.density = density
+        self.solver = solver
+        self.n_frequencies = n_frequencies
+        self.response = response
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    def _kernel(self, data: Dataset) -> PairKernel:
+        return PairKernel(float(self.sigma_w2), None, data.rank, data.response)

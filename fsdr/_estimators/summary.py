@@ -1,0 +1,94 @@
+"""The report on a fitted estimator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._core.reports import Columns, Report
+from .._core.typing import Array
+
+DIRECTIONS_PER_TABLE = 3  # keeps the lines within about 88 characters
+SPARE_EIGENVALUES = 3  # printed past the last direction, to show the gap
+
+
+def _count(number: float, noun: str) -> str:
+    return f"{number:,.12g} {noun}{'' if number == 1 else 's'}"
+
+
+@dataclass(frozen=True, eq=False)
+class Summary(Report):
+    """What `summary` returns. Directions are numbered from 1, and `to_frame` holds them all."""
+
+    estimator: str
+    n_samples: float
+    feature_names: tuple[str, ...]
+    loadings: Array  # (q, p), standardised
+    correlations: Array  # (q, p)
+    eigenvalues: Array | None
+    classes: Array | None
+    redundant_features: tuple[str, ...]
+    weak_components: tuple[int, ...]
+    notes: tuple[str, ...]
+    n_printed: int
+
+    def _title(self) -> str:
+        return (
+            f"{self.estimator}: {_count(len(self.loadings), 'direction')} from "
+            f"{_count(self.n_samples, 'row')} and {_count(len(self.feature_names), 'predictor')}"
+        )
+
+    def _table(self, directions: range, flagged: tuple[int, ...] = ()) -> Columns:
+        table: dict[str, Sequence[str] | Array] = {"predictor": self.feature_names}
+        for heading, values in (("loading", self.loadings), ("corr", self.correlations)):
+            table |= {f"{heading} {k + 1}{'*' * (k in flagged)}": values[k] for k in directions}
+        return table
+
+    def _columns(self) -> Columns:
+        return self._table(range(len(self.loadings)))
+
+    def _tables(self) -> Sequence[Columns]:
+        printed = range(self.n_printed)
+        tables = [
+            self._table(printed[start : start + DIRECTIONS_PER_TABLE], self.weak_components)
+            for start in printed[::DIRECTIONS_PER_TABLE]
+        ]
+        if self.eigenvalues is not None:
+            sizes = np.abs(self.eigenvalues)
+            shares = (sizes / (sizes.sum() or 1))[: self.n_printed + SPARE_EIGENVALUES]
+            tables.append(
+                {
+                    "direction": range(1, len(shares) + 1),
+                    "eigenvalue": self.eigenvalues[: len(shares)],
+                    "share": shares,
+                    "cumulative": shares.cumsum(),
+                }
+            )
+        return tables
+
+    def _notes(self) -> Sequence[str]:
+        kind = "numeric" if self.classes is None else f"labels, with {len(self.classes)} classes"
+        notes = [f"y was read as {kind}."]
+        if self.n_printed:
+            notes.append(
+                "Loadings are for standardised predictors; corr is the correlation with the "
+                "projection."
+            )
+        else:
+            notes.append("No direction was found along which y depends on X.")
+        if self.n_printed < len(self.loadings):
+            notes.append(
+                f"Directions after the first {self.n_printed} are not printed: pass n_components "
+                "to summary, or use to_frame."
+            )
+        notes += [
+            f"* The data barely determine direction {k + 1}: do not interpret its loadings."
+            for k in self.weak_components
+            if k < self.n_printed
+        ]
+        if self.redundant_features:
+            notes.append(
+                "Given loading zero as constant, or a combination of earlier predictors: "
+                f"{', '.join(self.redundant_features)}."
+            )
+        return [*notes, *self.notes]

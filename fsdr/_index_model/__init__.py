@@ -1,0 +1,1 @@
+"""The index model behind FourierSDR."""

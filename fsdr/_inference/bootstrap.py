@@ -1,0 +1,236 @@
+"""The bootstrap: the variability of each dimension, and intervals for each predictor's share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from .._core.checks import check_count, check_positive, check_seed
+from .._core.progress import Progress, track
+from .._core.reports import Columns, Report
+from .._core.typing import Array
+from .._data import Dataset
+from .._estimators.base import Estimator, check_within_rank
+from .._estimators.candidate import CandidateEstimator
+from .inputs import prepared
+from .resampling import check_resamples, fit_all, fit_quietly
+from .variability import ladle, ladle_reach, nested_variability, refitted_variability
+
+MAX_STORED_CELLS = 1 << 27  # 1 GB of resampled bases
+EXTRA_DIMENSIONS = 2  # past the fitted one, where each costs a bootstrap of its own
+
+
+@dataclass(frozen=True, eq=False)
+class BootstrapResult(Report):
+    """What :func:`bootstrap` finds.
+
+    Attributes
+    ----------
+    n_components : int
+        The dimension q that the bases and shares are for.
+    dimensions, variability : ndarray
+        1, 2, ..., and for each the mean distance 1 - r of the resampled subspaces from the
+        fitted one.
+    bases : ndarray of shape (n_resamples, q, n_features)
+        The resampled directions, in the units of X and of unit length. Resamples that could not
+        be fitted are left out.
+    feature_names : tuple of str
+    shares : ndarray of shape (n_features,)
+        The squared length of each standardised predictor's projection on the subspace. Shares
+        lie between 0 and 1, and sum to q.
+    intervals : ndarray of shape (n_features, 2)
+        The lower and upper limits of each share.
+    confidence_level : float
+    """
+
+    n_components: int
+    dimensions: Array
+    variability: Array
+    bases: Array
+    feature_names: tuple[str, ...]
+    shares: Array
+    intervals: Array
+    confidence_level: float
+
+    def _title(self) -> str:
+        return f"Bootstrap of a {self.n_components}-dimensional fit, {len(self.bases):,} resamples"
+
+    def _columns(self) -> Columns:
+        lower, upper = self.intervals.T
+        return {"feature": self.feature_names, "share": self.shares, "lower": lower, "upper": upper}
+
+    def _more_tables(self) -> list[Columns]:
+        return [{"dimension": self.dimensions, "variability": self.variability}]
+
+    def _notes(self) -> list[str]:
+        return [
+            f"{100 * self.confidence_level:g}% intervals for each standardised predictor's share "
+            "of the subspace. To test whether a share is zero, use feature_tests."
+        ]
+
+
+class _Resamples:
+    """The leading directions of each resample, and the spread of its columns."""
+
+    def __init__(self, data: Dataset, q: int, n_resamples: int) -> None:
+        if n_resamples * q * data.source.width > MAX_STORED_CELLS:
+            raise ValueError(
+                f"{n_resamples:,} bases of {q} x {data.source.width:,} are past the limit of "
+                f"{MAX_STORED_CELLS:,} numbers. Lower n_resamples or n_components."
+            )
+        self._data, self._q = data, q
+        self._centred = data.whole.X - data.whitening.mean
+        self.directions: list[Array] = []
+        self.scales: list[Array] = []
+
+    def __call__(self, counts: Array, bases: Array) -> None:
+        means, squares = (counts @ self._centred**k / self._data.n for k in (1, 2))
+        self.scales.append(np.sqrt(np.abs(squares - means**2)))
+        self.directions.append(self._data.whitening.to_original(bases[:, :, : self._q]))
+
+
+def _shares(directions: Array, scales: Array) -> Array:
+    return np.minimum((np.linalg.qr(directions * scales[..., None])[0] ** 2).sum(axis=-1), 1)
+
+
+def _intervals(shares: Array, resampled: Array, level: float) -> Array:
+    """Normal intervals for each predictor's angle to the subspace, whose variance is steadier."""
+    angles, draws = np.arcsin(np.sqrt(shares)), np.arcsin(np.sqrt(resampled))
+    reach = ndtri((1 + level) / 2) * np.sqrt(((draws - angles) ** 2).mean(axis=0))
+    return np.sin(np.clip(angles[:, None] + reach[:, None] * [-1, 1], 0, np.pi / 2)) ** 2
+
+
+def _like_components(directions: Array, fitted: Array, scale: Array) -> Array:
+    """Rows of unit length, each on the side of the fitted component."""
+    standardized = fitted.T * scale
+    leading = standardized[np.arange(len(standardized)), np.abs(standardized).argmax(axis=1)]
+    rows = directions.swapaxes(1, 2)
+    sides = np.copysign(1, (rows * scale * standardized).sum(axis=2) * leading)
+    return rows * (sides / np.linalg.norm(rows, axis=2))[:, :, None]
+
+
+def _published(
+    estimator: CandidateEstimator, data: Dataset, n_resamples: int, seed: int, progress: Progress
+) -> tuple[Array, Array, _Resamples]:
+    """One fit to each resample serves every dimension."""
+    q = estimator.n_components
+    check_within_rank(q or 0, data)
+    reach = 0 if q else ladle_reach(data.rank)
+    kept = _Resamples(data, q or max(reach, 1), n_resamples)
+    fit = fit_all(estimator, data)
+    with track(progress, n_resamples, "bootstrap") as advance:
+        curve, determinants = nested_variability(
+            estimator, data, fit.basis, n_resamples, seed, advance, reach, kept
+        )
+    return curve, fit.basis[:, : q or max(ladle(fit, determinants).argmin(), 1)], kept
+
+
+def _refitted(
+    estimator: Estimator,
+    data: Dataset,
+    n_resamples: int,
+    seed: int,
+    progress: Progress,
+    most: int | None,
+) -> tuple[Array, Array, _Resamples]:
+    chosen = estimator.n_components
+    if isinstance(chosen, str):
+        chosen = max(fit_quietly(estimator, data).basis.shape[1], 1)
+    check_within_rank(chosen, data)
+    kept = _Resamples(data, chosen, n_resamples)
+    most = min(max(most or chosen + EXTRA_DIMENSIONS, chosen), data.rank)
+    with track(progress, most * n_resamples, "bootstrap") as advance:
+        fits = [
+            refitted_variability(
+                estimator, data, q, n_resamples, seed, advance, kept if q == chosen else None
+            )
+            for q in range(1, most + 1)
+        ]
+    return np.array([variability for variability, _ in fits]), fits[chosen - 1][1], kept
+
+
+def bootstrap(
+    estimator: Estimator,
+    X: Any,
+    y: Any,
+    *,
+    n_resamples: int = 500,
+    confidence_level: float = 0.95,
+    max_components: int | None = None,
+    sample_weight: Any = None,
+    random_state: int | None = 0,
+    n_jobs: int | None = None,
+    progress: Progress = False,
+) -> BootstrapResult:
+    """Refit on resampled rows, to see how well the data determine the subspace.
+
+    Parameters
+    ----------
+    estimator : fsdr estimator
+        Fitted or not; it is not changed. If its dimension is not set, the bases and shares are
+        for the one that the ladle picks (for ``FourierSDR``, its own criterion), and at least 1.
+    X, y : array-like or DataFrame
+    n_resamples : int
+        At most 100,000.
+    confidence_level : float
+    max_components : int, optional
+        The variability curve stops here, though not before the fitted dimension q. By default it
+        covers every dimension, or for ``FourierSDR``, which needs a bootstrap for each, q + 2.
+    sample_weight : array-like of integers, optional
+        How many times each row was observed.
+    random_state : int or None
+    n_jobs : int or None
+        The most threads to use. The resamples do not depend on it.
+    progress : bool or callable
+        True shows a tqdm bar. A callable gets the counts (done, total).
+
+    Returns
+    -------
+    BootstrapResult
+
+    References
+    ----------
+    Zhu and Zeng (2006), Fourier methods for estimating the central subspace and the central mean
+    subspace in regression, JASA 101, 1638-1651, section 5.2.
+
+    Examples
+    --------
+    >>> import fsdr
+    >>> X, y, _ = fsdr.datasets.make_quadrants()
+    >>> result = fsdr.bootstrap(fsdr.SIR(2), X, y, n_resamples=100)
+    >>> result.bases.shape
+    (100, 2, 10)
+    >>> bool(result.variability[1] < result.variability[2] / 5)
+    True
+    """
+    check_resamples(n_resamples)
+    check_positive("confidence_level", confidence_level)
+    if confidence_level >= 1:
+        raise ValueError(f"confidence_level must be below 1, such as 0.95; got {confidence_level}.")
+    if max_components is not None:
+        check_count("max_components", max_components)
+    seed = check_seed(random_state)
+    with prepared(estimator, X, y, sample_weight, n_jobs) as data:
+        if isinstance(estimator, CandidateEstimator):
+            curve, basis, kept = _published(estimator, data, n_resamples, seed, progress)
+        else:
+            curve, basis, kept = _refitted(
+                estimator, data, n_resamples, seed, progress, max_components
+            )
+        q, scale = basis.shape[1], data.whitening.scale
+        curve = curve[: max_components and max(max_components, q)]
+        fitted = data.whitening.to_original(basis)
+        directions = np.concatenate([batch[:, :, :q] for batch in kept.directions])
+        shares = _shares(fitted, scale)
+        resampled = _shares(directions, np.concatenate(kept.scales))
+    return BootstrapResult(
+        n_components=q,
+        dimensions=np.arange(1, len(curve) + 1),
+        variability=curve,
+        bases=_like_components(directions, fitted, scale),
+        feature_names=data.names,
+        shares=shares,
+        intervals=_intervals(shares, resampled, confidence_level),
+        confidence_level=confidence_level,
+    )

@@ -1,0 +1,320 @@
+"""Choose the number of directions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc
+
+from .._core.checks import check_choice, check_count, check_positive, check_seed
+from .._core.progress import Progress, track
+from .._core.reports import Columns, Report
+from .._core.typing import Array
+from .._data import Dataset
+from .._estimators.base import Estimate, Estimator
+from .._estimators.candidate import CandidateEstimator
+from .._estimators.fourier import FM
+from .inputs import prepared
+from .permutation import permutation_test
+from .resampling import check_resamples, fit_all, fit_quietly
+from .validation import Folds, Losses
+from .variability import (
+    ladle,
+    ladle_reach,
+    nested_variability,
+    refitted_variability,
+    valley,
+)
+
+# Each method's name for its criterion, and how it chooses.
+METHODS = {
+    "asymptotic": ("pvalue", "the first that a chi-square test does not reject"),
+    "bootstrap": ("variability", "the valley before the peak of the bootstrap variability"),
+    "criterion": ("criterion", "the least value of the estimator's own criterion"),
+    "cv": ("loss", "the fewest whose held-out loss is within two standard errors of the least"),
+    "ladle": ("ladle", "the least sum of the next eigenvalue and the bootstrap variability"),
+    "permutation": ("pvalue", "the first that a permutation test does not reject"),
+}
+REFITTED_DIMENSIONS = 5  # the bootstrap rule's default reach, where each costs its own bootstrap
+MAX_AUTO_PERMUTED_ROWS = 2_000
+PATIENCE = 2  # cross-validation stops after this many dimensions that bring no gain
+
+
+@dataclass(frozen=True, eq=False)
+class DimensionResult(Report):
+    """What :func:`select_dimension` finds.
+
+    Attributes
+    ----------
+    n_components : int
+    method : str
+        The method that ran, never ``"auto"``.
+    dimensions, criterion : ndarray
+        The candidates, and each one's p-value (for the tests), variability, ladle value,
+        held-out loss, or value of the estimator's own criterion.
+    statistic, df : ndarray or None
+        For the tests. Permutation tests have no degrees of freedom.
+    score : ndarray or None
+        For ``"cv"``, the held-out R^2 of y from a smoother on each number of directions.
+    linear_score : float or None
+        For ``"cv"``, the held-out R^2 of a linear fit on all the predictors.
+    """
+
+    n_components: int
+    method: str
+    dimensions: Array
+    criterion: Array
+    statistic: Array | None = None
+    df: Array | None = None
+    score: Array | None = None
+    linear_score: float | None = None
+
+    def _title(self) -> str:
+        return f"Dimension {self.n_components}, by method {self.method!r}"
+
+    def _columns(self) -> Columns:
+        columns = {
+            "dimension": self.dimensions,
+            "statistic": self.statistic,
+            "df": self.df,
+            METHODS[self.method][0]: self.criterion,
+            "score": self.score,
+        }
+        return {heading: cells for heading, cells in columns.items() if cells is not None}
+
+    def _notes(self) -> list[str]:
+        notes = [f"The dimension is {METHODS[self.method][1]}."]
+        if self.linear_score is not None:
+            notes.append(
+                "The score is the held-out R^2 of y. A linear fit on all the predictors scores "
+                f"{self.linear_score:.4f}."
+            )
+        return notes
+
+
+@dataclass(frozen=True)
+class Search:
+    """The settings of one choice of dimension."""
+
+    estimator: Any
+    data: Dataset
+    most: int | None = None
+    n_resamples: int = 200
+    alpha: float = 0.05
+    seed: int = 0
+    progress: Progress = False
+    cv: Any = 5
+    given: tuple[Any, Any, Any] = (None, None, None)  # the caller's X, y and groups
+
+    def run(self, method: str) -> DimensionResult:
+        return getattr(self, f"_{method}")()
+
+    def _within(self, reach: int) -> int:
+        return min(reach, self.data.rank, self.most or reach)
+
+    def _sequence(self, method: str, pvalues: Array, **columns: Any) -> DimensionResult:
+        chosen = int(np.append(pvalues > self.alpha, True).argmax())
+        return DimensionResult(chosen, method, np.arange(len(pvalues)), pvalues, **columns)
+
+    def _asymptotic(self) -> DimensionResult:
+        tests = self.estimator._dimension_tests(self.data)
+        if tests is None:
+            raise ValueError(
+                f"{type(self.estimator).__name__} has no asymptotic test of dimension, as SIR, "
+                "SAVE and PHD do. Use method='permutation'."
+            )
+        statistic, df = (column[: self.most] for column in tests)
+        pvalues = chdtrc(df, np.maximum(statistic, 0))
+        return self._sequence("asymptotic", pvalues, statistic=statistic, df=df)
+
+    def _permutation(self) -> DimensionResult:
+        if (self.n_resamples + 1) * self.alpha < 1:
+            raise ValueError(
+                f"{self.n_resamples} permutations cannot give a p-value as low as "
+                f"alpha={self.alpha}. Raise n_resamples."
+            )
+        vectors, rng = fit_all(self.estimator, self.data).basis, np.random.default_rng(self.seed)
+        reach, tests = self._within(self.data.rank), []
+        with track(self.progress, reach, "permutation tests") as advance:
+            for q in range(reach):
+                tests.append(
+                    permutation_test(self.estimator, self.data, vectors, q, self.n_resamples, rng)
+                )
+                accepted = tests[-1][1] > self.alpha
+                advance(1)
+                if accepted:
+                    break
+        statistic, pvalues = np.transpose(tests)
+        return self._sequence("permutation", pvalues, statistic=statistic)
+
+    def _resample(self, reach: int) -> tuple[Estimate, Array, Array]:
+        fit = fit_all(self.estimator, self.data)
+        with track(self.progress, self.n_resamples, "bootstrap") as advance:
+            return fit, *nested_variability(
+                self.estimator, self.data, fit.basis, self.n_resamples, self.seed, advance, reach
+            )
+
+    def _ladle(self) -> DimensionResult:
+        reach = min(self.most or ladle_reach(self.data.rank), self.data.rank - 1)
+        fit, _, determinants = self._resample(reach)
+        criterion = ladle(fit, determinants)
+        return DimensionResult(int(criterion.argmin()), "ladle", np.arange(reach + 1), criterion)
+
+    def _bootstrap(self) -> DimensionResult:
+        if isinstance(self.estimator, CandidateEstimator):
+            curve = self._resample(0)[1]
+        else:
+            reach = self._within(self.most + 1 if self.most else REFITTED_DIMENSIONS)
+            with track(self.progress, reach * self.n_resamples, "bootstrap") as advance:
+                settings = self.n_resamples, self.seed, advance
+                curve = np.array(
+                    [
+                        refitted_variability(self.estimator, self.data, q, *settings)[0]
+                        for q in range(1, reach + 1)
+                    ]
+                )
+        chosen = self._within(valley(curve, self.data.rank))
+        return DimensionResult(chosen, "bootstrap", np.arange(1, len(curve) + 1), curve)
+
+    def _criterion(self) -> DimensionResult:
+        reach = {"max_components": self.most} if self.most else {}
+        estimate = fit_quietly(self.estimator, self.data, n_components="auto", **reach)
+        criterion = np.asarray(estimate.attributes["dimension_criterion_"])
+        return DimensionResult(
+            estimate.basis.shape[1], "criterion", np.arange(len(criterion)), criterion
+        )
+
+    def _cv(self) -> DimensionResult:
+        folds = Folds(self.estimator, self.data, self.seed, self.cv, self.given)
+        reach, losses, best = self._within(self.data.rank), [folds.null], 0
+        is_nested = isinstance(self.estimator, CandidateEstimator)
+        nested = folds.bases(self.estimator, reach) if is_nested else []
+        with track(self.progress, reach, "cross-validation") as advance:
+            for q in range(1, reach + 1):
+                bases = nested or folds.bases(self.estimator, q)
+                losses.append(folds.losses([basis[:, :q] for basis in bases]))
+                if folds.is_worse(losses[best], losses[q], margin=0):
+                    best = q
+                advance(1)
+                if not self.most and q >= best + PATIENCE:
+                    break
+        return self._held_out(folds, losses, best)
+
+    @staticmethod
+    def _held_out(folds: Folds, losses: list[Losses], best: int) -> DimensionResult:
+        chosen = next(q for q, own in enumerate(losses) if not folds.is_worse(own, losses[best], 2))
+        score, explained = np.transpose([folds.explained(own) for own in losses])
+        linear_score = folds.explained(folds.losses(None))[0]
+        return DimensionResult(
+            chosen, "cv", np.arange(len(losses)), 1 - explained, None, None, score, linear_score
+        )
+
+
+def _suits_permutation(estimator: Estimator, data: Dataset) -> bool:
+    """The tests beat cross-validation for FM alone, but are dear and are fooled by copies."""
+    is_small = isinstance(estimator, FM) and data.n <= MAX_AUTO_PERMUTED_ROWS
+    return is_small and len(np.unique(data.whole.X, axis=0)) == data.n
+
+
+def resolve_method(
+    estimator: Estimator, data: Dataset, method: str, argument: str = "method"
+) -> str:
+    check_choice(argument, method, ("auto", *METHODS))
+    is_published = isinstance(estimator, CandidateEstimator)
+    if method == "auto":
+        if _suits_permutation(estimator, data):
+            return "permutation"
+        return "cv" if is_published else "criterion"
+    if method == "criterion" and is_published:
+        raise ValueError(f"{argument}='criterion' is FourierSDR's own. Use {argument}='auto'.")
+    if method in ("asymptotic", "ladle", "permutation") and not is_published:
+        raise ValueError(
+            f"{argument}={method!r} needs a candidate matrix, which {type(estimator).__name__} "
+            "does not have. Use 'criterion', 'cv' or 'bootstrap'."
+        )
+    return method
+
+
+def select_dimension(
+    estimator: Estimator,
+    X: Any,
+    y: Any,
+    *,
+    method: str = "auto",
+    max_components: int | None = None,
+    n_resamples: int = 200,
+    alpha: float = 0.05,
+    cv: Any = None,
+    groups: Any = None,
+    sample_weight: Any = None,
+    random_state: int | None = 0,
+    n_jobs: int | None = None,
+    progress: Progress = False,
+) -> DimensionResult:
+    """Choose how many directions to keep.
+
+    Parameters
+    ----------
+    estimator : fsdr estimator
+        Fitted or not; it is not changed, and its ``n_components`` is ignored.
+    X, y : array-like or DataFrame
+    method : str
+        - ``"auto"``: ``"criterion"`` for ``FourierSDR``, and ``"permutation"`` for ``FM`` on up
+          to 2,000 rows with no copies. Otherwise, or if `cv` or `groups` is given, ``"cv"``.
+        - ``"cv"``: cross-validate a smoother on the first q directions, refitted in each fold.
+        - ``"permutation"``: sequential permutation tests (Cook and Yin 2001).
+        - ``"asymptotic"``: sequential chi-square tests for SIR, SAVE and PHD, for normal X.
+        - ``"ladle"``: eigenvalues and bootstrap variability together (Luo and Li 2016).
+        - ``"bootstrap"``: the valley before the peak (Zhu and Zeng 2006). It never gives 0.
+        - ``"criterion"``: ``FourierSDR``'s own.
+    max_components : int, optional
+        The largest dimension to consider. Without it, cross-validation stops when two more
+        directions bring no gain.
+    n_resamples : int
+        Bootstrap resamples, or permutations for each test. At most 100,000.
+    alpha : float
+        The level of each sequential test.
+    cv : int, splitter or iterable of (train, test), optional
+        Five folds by default. A splitter has scikit-learn's ``split(X, y, groups)``. A copy of a
+        held-out row is never trained on.
+    groups : array-like, optional
+        Rows of one group are held out together.
+    sample_weight, random_state, n_jobs, progress
+        As in :func:`bootstrap`.
+
+    Returns
+    -------
+    DimensionResult
+
+    Examples
+    --------
+    >>> import fsdr
+    >>> X, y, _ = fsdr.datasets.make_quadrants()
+    >>> fsdr.select_dimension(fsdr.SIR(), X, y).n_components
+    2
+    """
+    check_resamples(n_resamples)
+    check_positive("alpha", alpha)
+    if alpha >= 1:
+        raise ValueError(f"alpha must be below 1, such as 0.05; got {alpha}.")
+    if max_components is not None:
+        check_count("max_components", max_components)
+    if cv is not None or groups is not None:
+        if method not in ("auto", "cv"):
+            raise ValueError(f"cv and groups apply to method='cv' only; got method={method!r}.")
+        method = "cv"
+    seed = check_seed(random_state)
+    with prepared(estimator, X, y, sample_weight, n_jobs, method == "asymptotic") as data:
+        folds = 5 if cv is None else cv
+        search = Search(
+            estimator,
+            data,
+            max_components,
+            n_resamples,
+            alpha,
+            seed,
+            progress,
+            folds,
+            (X, y, groups),
+        )
+        return search.run(resolve_method(estimator, data, method))

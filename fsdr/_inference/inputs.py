@@ -1,0 +1,77 @@
+"""What every inference function does with its arguments."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._core import threads
+from .._data import Block, Dataset, Table, source_of
+from .._estimators.base import Estimator
+
+Method = TypeVar("Method", bound=Estimator)
+
+
+def _fractional_weights(block: Block) -> list[tuple[int, float]]:
+    rows = np.flatnonzero(block.w % 1)[:1]
+    return [(block.index[row], block.w[row]) for row in rows]
+
+
+@contextmanager
+def prepared(
+    estimator: Estimator,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    n_jobs: int | None,
+    streams: bool = False,
+) -> Iterator[Dataset]:
+    """Survey the data as the estimator would, within its thread limit and the caller's.
+
+    Dask collections are refused unless `streams` is set.
+    """
+    if not isinstance(estimator, Estimator):
+        raise TypeError(
+            f"estimator must be an fsdr estimator, such as fsdr.FC(2); got {estimator!r}."
+        )
+    with threads.budget(estimator.n_jobs), threads.budget(n_jobs):
+        source = (source_of if streams else Table)(X, y, sample_weight, estimator.response)
+        data = estimator._survey(source)
+        fractional = sample_weight is not None and data.sum(_fractional_weights)
+        if fractional:
+            row, weight = fractional[0]
+            raise ValueError(
+                f"sample_weight is {weight:g} in row {row}, and inference needs integers: it "
+                "reads a weight as the number of times that the row was observed."
+            )
+        yield data
+
+
+def with_params(estimator: Method, **params: Any) -> Method:
+    """An unfitted copy with some arguments changed."""
+    return estimator.__sklearn_clone__().set_params(**params)
+
+
+def column_indices(data: Dataset, features: Any, argument: str = "features") -> list[int]:
+    """The distinct positions of one column or several, given by name or by position."""
+    if isinstance(features, str) or not np.iterable(features):
+        features = [features]
+    names, positions = data.names, []
+    for feature in features:
+        if isinstance(feature, str):
+            if feature not in names:
+                raise ValueError(f"{argument} names {feature!r}, which is not a column of X.")
+            positions.append(names.index(feature))
+        elif isinstance(feature, bool) or not isinstance(feature, Integral):
+            raise TypeError(f"{argument} must hold column names or positions; got {feature!r}.")
+        elif -len(names) <= int(feature) < len(names):
+            positions.append(int(feature) % len(names))
+        else:
+            raise ValueError(
+                f"{argument} holds position {feature}, and X has {len(names)} columns."
+            )
+    if not positions:
+        raise ValueError(f"{argument} is empty. Name at least one column.")
+    return list(dict.fromkeys(positions))
