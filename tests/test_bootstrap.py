@@ -30,7 +30,7 @@ def sample():
 def test_resamples_equal_fits_to_the_drawn_rows(estimator, golden_sample):
     X, y = golden_sample
     result = fsdr.bootstrap(estimator, X, y, n_resamples=4, random_state=7)
-    counts = next(draw_counts(estimator._survey(Table(X, y)), 4, 7)).astype(int)
+    counts = next(draw_counts(estimator.survey(Table(X, y)), 4, 7)).astype(int)
     whole, distances = estimator.fit_transform(X, y), []
     for drawn, basis in zip(counts, result.bases, strict=True):
         estimator.fit(X.repeat(drawn, axis=0), y.repeat(drawn))

@@ -103,7 +103,7 @@ def test_slices_keep_ties_together_and_are_large_enough(seed):
     y = np.maximum(rng.normal(size=n), rng.normal() / 2).round(rng.integers(3))
     for method, least in ((fsdr.SIR, 2), (fsdr.SAVE, p + 1)):
         estimator = method(n_slices=int(rng.integers(2, 150)))
-        data = estimator._survey(fsdr._data.Table(rng.normal(size=(n, p)), y))
+        data = estimator.survey(fsdr._data.Table(rng.normal(size=(n, p)), y))
         slices = estimator._slices(data).of(data.whole)[y.argsort()]
         assert 2 <= slices.max() + 1 <= estimator.n_slices
         assert np.bincount(slices).min() >= least

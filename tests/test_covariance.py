@@ -29,7 +29,7 @@ def skewed_sample(n=60):
 
 
 def weighted_matrix(estimator, X, y, weights, whitened):
-    data = estimator._survey(Table(X, y, weights))
+    data = estimator.survey(Table(X, y, weights))
     W = data.whitening.matrix
     matrix = W @ estimator._candidate_matrix(data) @ W.T
     if not whitened:

@@ -179,7 +179,7 @@ def test_the_elliptical_density_beats_the_normal_on_heavy_tails():
 def test_the_elliptical_density_approaches_the_true_score():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((100_000, 3)) / np.sqrt(rng.chisquare(6, (100_000, 1)) / 6)
-    data = fsdr.FC()._survey(Table(X, X[:, 0]))
+    data = fsdr.FC().survey(Table(X, X[:, 0]))
     truth = -9 * X / (6 + (X * X).sum(1, keepdims=True)) @ data.whitening.root
     estimate = densities.estimate_score("elliptical", data)(data.whole)
     assert np.linalg.norm(estimate - truth) < 0.1 * np.linalg.norm(data.whole.Z + truth)
@@ -253,7 +253,7 @@ def test_the_sketch_follows_its_seed_and_not_its_batches(monkeypatch):
 )
 def test_auto_takes_the_sketch_only_where_it_pays(n, p, settings, solver):
     model = fsdr.FC(**settings)
-    assert model._solver(model._survey(Table(*sample(n, p)))) == solver
+    assert model._solver(model.survey(Table(*sample(n, p)))) == solver
 
 
 def test_auto_refuses_hours_of_work(monkeypatch):
@@ -310,7 +310,7 @@ def test_batched_resamples_equal_separate_fits(method, kind, degenerate):
     if degenerate:
         counts[1, :12] = counts[2, 5:] = 0
     model = method()
-    data = model._survey(Table(X, y))
+    data = model.survey(Table(X, y))
     values, directions = model._resampled_eigen(data, counts)
     separate = CandidateEstimator._resampled_eigen(model, data, counts)
     assert_allclose(values, separate[0], atol=1e-12)

@@ -76,10 +76,10 @@ def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
 
 
 class Estimator(SklearnTransformer):
-    """A method supplies `_check_params` and `_estimate`, and keeps its arguments as attributes."""
+    """A method supplies `_check_params` and `estimate`, and keeps its arguments as attributes."""
 
     _ddof: ClassVar[int] = 0
-    _targets_mean = False  # whether it estimates the mean subspace or the central one
+    targets_mean = False  # whether it estimates the mean subspace or the central one
     n_components: Any
     response: str
     n_jobs: int | None
@@ -101,18 +101,18 @@ class Estimator(SklearnTransformer):
         """Refuse bad arguments, before any row is read."""
         raise NotImplementedError
 
-    def _estimate(self, data: Dataset) -> Estimate:
+    def estimate(self, data: Dataset) -> Estimate:
         """Run the method without changing the estimator."""
         raise NotImplementedError
 
-    def _survey(self, source: Source) -> Dataset:
+    def survey(self, source: Source) -> Dataset:
         self._check_params()
         return survey(source, self._ddof)
 
     def _fit_source(self, source: Source) -> Self:
         with threads.budget(self.n_jobs):
-            data = self._survey(source)
-            estimate = self._estimate(data)
+            data = self.survey(source)
+            estimate = self.estimate(data)
             fitted = _describe(data, estimate)
         for message in estimate.warnings:
             warnings.warn(message, stacklevel=3)
@@ -159,7 +159,7 @@ class Estimator(SklearnTransformer):
         The result is float32 if X is, and lazy if X is a Dask collection. A data frame must have
         the columns of the one that was fitted, in the same order.
         """
-        self._check_fitted()
+        self.check_fitted()
         if self.n_components_ == 0:
             warnings.warn(
                 "The fit found no direction along which y depends on X, so the result has no "
@@ -172,14 +172,14 @@ class Estimator(SklearnTransformer):
             if projected is not None:
                 return projected
         if not is_dask(X):
-            return self._project(output, X)
+            return self.project(output, X)
         from .._data.sources.partitions import map_rows
 
         # A copy, so that a later fit cannot change what has yet to be computed.
         frozen = copy.copy(self)
-        return map_rows(partial(frozen._project, "pandas" if is_frame(X) else "default"), X)
+        return map_rows(partial(frozen.project, "pandas" if is_frame(X) else "default"), X)
 
-    def _project(self, output: str, X: Any, chosen: Any = slice(None)) -> Any:
+    def project(self, output: str, X: Any, chosen: Any = slice(None)) -> Any:
         rows = Predictors(X)
         self._check_columns(rows.columns)
         projected = project(rows, self.mean_, self.scale_, self.components_[chosen])
@@ -203,7 +203,7 @@ class Estimator(SklearnTransformer):
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Name the projections after the estimator: ``sir0``, ``sir1`` and so on."""
-        self._check_fitted()
+        self.check_fitted()
         if input_features is not None:
             given = list(input_features)
             if given != list(getattr(self, "feature_names_in_", given)):
@@ -232,7 +232,7 @@ class Estimator(SklearnTransformer):
         >>> fsdr.SIR(2).fit(X, y).summary().to_frame().columns.tolist()
         ['loading 1', 'loading 2', 'corr 1', 'corr 2']
         """
-        self._check_fitted()
+        self.check_fitted()
         if n_components is not None:
             check_count("n_components", n_components, high=self.n_components_)
         elif self.n_components is None:

@@ -69,7 +69,7 @@ class CandidateEstimator(Estimator):
         values, vectors = np.linalg.eigh(matrices)
         return values[..., ::-1], vectors[..., ::-1]
 
-    def _estimate(self, data: Dataset) -> Estimate:
+    def estimate(self, data: Dataset) -> Estimate:
         check_within_rank(self.n_components or 0, data)
         return self._decompose(self._candidate_matrix(data), self._noise_level(data))
 

@@ -90,7 +90,7 @@ class FourierEstimator(CandidateEstimator):
             check_count("n_frequencies", self.n_frequencies)
         check_seed(self.random_state)
 
-    def _survey(self, source: Source) -> Dataset:
+    def survey(self, source: Source) -> Dataset:
         if not isinstance(source, Table):
             if self.density == "kde":
                 raise ValueError(
@@ -102,7 +102,7 @@ class FourierEstimator(CandidateEstimator):
                     "solver='exact' visits every pair of rows, which would send every Dask "
                     "partition to every worker. Use solver='sketch' or 'auto'."
                 )
-        return super()._survey(source)
+        return super().survey(source)
 
     def _frequency_count(self, kernel: PairKernel) -> int:
         return int(self.n_frequencies or default_frequencies(kernel))
@@ -145,7 +145,7 @@ class FourierEstimator(CandidateEstimator):
     def _noise_level(self, data: Dataset) -> float:
         return self._kernel(data).null_eigenvalue(data.n)
 
-    def _estimate(self, data: Dataset) -> Estimate:
+    def estimate(self, data: Dataset) -> Estimate:
         check_within_rank(self.n_components or 0, data)
         matrix, solver = self._candidate_matrix(data, self.progress), self._solver(data)
         estimate = self._decompose(matrix, self._noise_level(data), solver_=solver)
@@ -298,7 +298,7 @@ class FM(FourierEstimator):
     True
     """
 
-    _targets_mean = True
+    targets_mean = True
 
     def __init__(
         self,

@@ -113,7 +113,7 @@ class FourierSDR(Estimator):
         self.progress = progress
 
     @property
-    def _targets_mean(self) -> bool:  # type: ignore[override]
+    def targets_mean(self) -> bool:  # type: ignore[override]
         return self.subspace == "mean"
 
     def _check_params(self) -> None:
@@ -130,9 +130,9 @@ class FourierSDR(Estimator):
     ) -> Found:
         """Choose among the dimensions from `least` to `most`, and fit that one to all rows."""
         rng = np.random.default_rng(check_seed(self.random_state))
-        sample = draw_sample(data, self._targets_mean, rng)
+        sample = draw_sample(data, self.targets_mean, rng)
         check_within_rank(least, data)
-        search = Search(sample, Response(sample, self._targets_mean, rng))
+        search = Search(sample, Response(sample, self.targets_mean, rng))
         if least == 0 and not depends(search, rng):
             return Found(search, np.empty((data.rank, 0)), np.empty(0), [], sample.outlying, True)
         fit, criterion = grow(search, max(least, 1), min(most, data.rank), advance)
@@ -142,7 +142,7 @@ class FourierSDR(Estimator):
         converged = bool(fit.error <= PASSES.tolerance)
         return Found(search, *fit.principal_axes(), criterion, outlying, converged)
 
-    def _estimate(self, data: Dataset) -> Estimate:
+    def estimate(self, data: Dataset) -> Estimate:
         q = self.n_components
         least, most = (0, self.max_components) if q == "auto" else (q, q)
         with track(self.progress, most - max(least - 1, 0) + PASSES.most, "FourierSDR") as advance:

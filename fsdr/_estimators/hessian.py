@@ -124,7 +124,7 @@ class PHD(CandidateEstimator):
     True
     """
 
-    _targets_mean = True
+    targets_mean = True
 
     def __init__(
         self,
@@ -162,7 +162,7 @@ class PHD(CandidateEstimator):
         order = (-np.abs(values)).argsort()
         return values[order], vectors[:, order]
 
-    def _estimate(self, data: Dataset) -> Estimate:
+    def estimate(self, data: Dataset) -> Estimate:
         check_within_rank(self.n_components or 0, data)
         curvature = self._curvature(data)
         edge = 2 * data.rank**0.5 + 1  # of the spectrum of a symmetric normal matrix
@@ -226,7 +226,7 @@ class IHT(CandidateEstimator):
     True
     """
 
-    _targets_mean = True
+    targets_mean = True
 
     def __init__(
         self, n_components: int | None = None, *, response: str = "auto", n_jobs: int | None = None

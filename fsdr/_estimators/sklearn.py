@@ -60,7 +60,7 @@ class SklearnTransformer:
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "components_")
 
-    def _check_fitted(self) -> None:
+    def check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             error = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
             raise error(f"This {type(self).__name__} is not fitted yet. Call fit first.")

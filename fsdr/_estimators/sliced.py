@@ -109,7 +109,7 @@ class SlicedEstimator(CandidateEstimator):
     def _candidate_matrix(self, data: Dataset) -> Array:
         return self._matrix(self._slices(data))
 
-    def _estimate(self, data: Dataset) -> Estimate:
+    def estimate(self, data: Dataset) -> Estimate:
         check_within_rank(self.n_components or 0, data)
         slices = self._slices(data)
         width, factor = self._null_width(len(slices.shares), data.rank)

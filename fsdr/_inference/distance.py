@@ -10,8 +10,8 @@ from .._data import Predictors
 
 
 def _orthonormal_columns(basis: Any, argument: str) -> Array:
-    if hasattr(basis, "_check_fitted"):
-        basis._check_fitted()
+    if hasattr(basis, "check_fitted"):
+        basis.check_fitted()
     basis = getattr(basis, "components_", basis)
     table = Predictors(np.atleast_2d(basis), argument)
     rows = table.finite_rows(0, table.length)

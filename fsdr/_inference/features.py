@@ -60,7 +60,7 @@ def _tester(
     """Fit FourierSDR, since the tests need a basis that misses no direction."""
     with prepared(estimator, X, y, weights, n_jobs, streams=True) as data:
         checked_groups = _groups(data, groups)
-        subspace = "mean" if estimator._targets_mean else "central"
+        subspace = "mean" if estimator.targets_mean else "central"
         refit, least = FourierSDR(subspace=subspace, random_state=seed), 0
         if isinstance(estimator, FourierSDR):
             refit.max_components = estimator.max_components
@@ -173,7 +173,7 @@ def feature_tests(
     adjusted = np.ones(len(pvalue))
     adjusted[df > 0] = _holm(pvalue[df > 0])
     rows = [distinct.index(group.tested) for group in groups]
-    about = "the mean of y" if estimator._targets_mean else "y"
+    about = "the mean of y" if estimator.targets_mean else "y"
     return FeatureTests(
         tuple(group.name for group in groups),
         statistic[rows],

@@ -38,7 +38,7 @@ def prepared(
         )
     with threads.budget(estimator.n_jobs), threads.budget(n_jobs):
         source = (source_of if streams else Table)(X, y, sample_weight, estimator.response)
-        data = estimator._survey(source)
+        data = estimator.survey(source)
         fractional = sample_weight is not None and data.sum(_fractional_weights)
         if fractional:
             row, weight = fractional[0]

@@ -67,7 +67,7 @@ def refits(
 def fit_quietly(estimator: Estimator, data: Dataset, **params: Any) -> Estimate:
     """Fit a copy with some arguments changed, and without a progress bar of its own."""
     quiet = {"progress": False} if hasattr(estimator, "progress") else {}
-    return with_params(estimator, **quiet, **params)._estimate(data)
+    return with_params(estimator, **quiet, **params).estimate(data)
 
 
 def fit_all(estimator: CandidateEstimator, data: Dataset) -> Estimate:

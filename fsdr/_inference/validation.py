@@ -160,7 +160,7 @@ class Folds:
         if not any(len(test.rows) for _, _, test in self.splits):
             raise ValueError("cv holds out no rows.")
         self.weights = np.concatenate([test.weights for _, _, test in self.splits])
-        plain, target = _targets(data, estimator._targets_mean)
+        plain, target = _targets(data, estimator.targets_mean)
         self._n_plain, self._targets = plain.shape[1], np.hstack([plain, target])
         self.null = self.losses([np.empty((data.rank, 0))] * len(self.splits))
 

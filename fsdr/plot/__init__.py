@@ -50,7 +50,7 @@ def _check_type(argument: str, value: Any, kind: type, maker: str) -> None:
 
 def _check_model(model: Any) -> None:
     _check_type("model", model, Estimator, "a fitted fsdr estimator")
-    model._check_fitted()
+    model.check_fitted()
 
 
 def _chosen(model: Estimator, components: int | Sequence[int] | None, ax: Any) -> list[int]:
@@ -80,7 +80,7 @@ def _view(model: Estimator, X: Any, y: Any, chosen: list[int]) -> tuple[Array, d
         response = draw.Response(name, values[:, 0], None)
     else:
         raise ValueError(f"y has {values.shape[1]} columns. Pass the one to draw.")
-    return model._project("default", X, chosen).T, response
+    return model.project("default", X, chosen).T, response
 
 
 def projections(
