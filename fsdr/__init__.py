@@ -5,6 +5,7 @@ from . import plot as plot
 from ._backend import backend_info as backend_info
 from ._backend import use_backend as use_backend
 from ._candidates.voronoi import voronoi_weights as voronoi_weights
+from ._core import stored as _stored
 from ._estimators.fourier import FC as FC
 from ._estimators.fourier import FM as FM
 from ._estimators.fourier_sdr import FourierSDR as FourierSDR
@@ -22,3 +23,7 @@ from ._inference.features import select_features as select_features
 from ._inference.singular import singular_vector_covariance as singular_vector_covariance
 from ._inference.tuning import tune_bandwidths as tune_bandwidths
 from ._inference.wald import wald_test as wald_test
+
+__version__ = "0.2.0"
+
+_stored.register(__name__)

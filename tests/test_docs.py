@@ -59,7 +59,7 @@ def test_links_lead_to_files(page):
 
 
 def test_docstring_examples(extras):
-    names = [module.name for module in pkgutil.walk_packages(fsdr.__path__, "fsdr.")]
+    names = ["fsdr"] + [module.name for module in pkgutil.walk_packages(fsdr.__path__, "fsdr.")]
     results = [doctest.testmod(importlib.import_module(name)) for name in names]
     assert sum(result.failed for result in results) == 0
     assert sum(result.attempted for result in results) > 50

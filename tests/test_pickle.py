@@ -1,57 +1,118 @@
-"""Pickles carry a format number, and load under either backend.
+"""Stored models load in later releases, under either backend and either major version of NumPy.
 
-golden/models.pkl holds each estimator, fitted on the native backend, with its projections. When a
-fitted attribute changes its name or meaning, raise PICKLE_FORMAT and write the file again with
-``python -m tests.test_pickle``, under the oldest supported NumPy: it cannot read NumPy 2's pickles.
+golden/format1 holds pickles that fsdr 0.1.0 wrote, each beside its projections. Never rewrite them.
 """
 
+import io
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from every_estimator import every_estimator
+from numpy.testing import assert_allclose, assert_array_equal
 
 import fsdr
-from fsdr._estimators import base as _base
+from fsdr._core import stored
 
-FIXTURE = Path(__file__).parent / "golden" / "format1" / "numpy1.pkl"
+FROZEN = Path(__file__).parent / "golden" / "format1"
 METHODS = ["FourierSDR", "FC", "FM", "SIR", "SAVE", "DR", "PHD", "IHT"]
-TABLE = np.loadtxt(FIXTURE.parents[1] / "sample.csv", delimiter=",", skiprows=1)
+TABLE = np.loadtxt(FROZEN.parent / "sample.csv", delimiter=",", skiprows=1)
 X, Y = TABLE[:, :-1], TABLE[:, -1]
+needs_numpy_2 = pytest.mark.skipif(np.__version__ < "2", reason="NumPy 2 wrote these arrays")
 
 
-def fitted(name):
-    return getattr(fsdr, name)(2).fit(X, Y)
+def frozen(name):
+    return pickle.loads((FROZEN / f"{name}.pkl").read_bytes())
+
+
+def loads_alone(pickled, cls):
+    """Load a pickle that may name nothing but its own class."""
+
+    class Strict(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert (module, name) == ("fsdr", cls.__name__)
+            return cls
+
+    return Strict(io.BytesIO(pickled)).load()
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_a_stored_pickle_loads_and_works(name):
-    model, projected = pickle.loads(FIXTURE.read_bytes())[name]
-    assert vars(model).keys() == vars(fitted(name)).keys()
+def test_format_1_transforms_summarises_and_refits(name):
+    model, projected = frozen("numpy1")[name]
+    assert model.get_params().keys() == getattr(fsdr, name)().get_params().keys()
     assert_allclose(model.transform(X[:3]), projected, atol=1e-12)
     assert "2 directions from 120 rows" in str(model.summary())
     assert model.fit(X[:100], Y[:100]).n_samples_ == 100
 
 
+@needs_numpy_2
+@pytest.mark.parametrize("kind", ["array", "default", "frame", "unfitted"])
 @pytest.mark.parametrize("name", METHODS)
-def test_a_pickle_holds_no_rows_and_nothing_of_a_backend(name):
+def test_format_1_keeps_weights_names_labels_and_settings(name, kind):
+    model, projected, summary = frozen("numpy2")[name, kind]
+    table = X
+    if kind == "frame":
+        table = pytest.importorskip("pandas").DataFrame(X).add_prefix("c")
+        assert list(model.transform(table).columns) == [f"{name.lower()}0"]
+        assert list(model.classes_) == ["high", "low"]
+    if kind != "unfitted":
+        for each in model, pickle.loads(pickle.dumps(model)):
+            assert_allclose(each.transform(table[:3]), projected, atol=1e-12)
+            rows = [line.split() for line in str(each.summary()).splitlines()]
+            loadings = [line for line in summary.splitlines() if line[:2] in ("x0", "c0")]
+            assert loadings and loadings[0].split() in rows
+    assert model.fit(table, Y).n_samples_ == len(Y)
+
+
+@needs_numpy_2
+def test_format_1_pipelines_load_in_a_process_that_has_not_imported_fsdr():
+    pytest.importorskip("sklearn")
+    program = f"""if True:
+        import pickle, numpy as np
+        table = np.loadtxt({str(FROZEN.parent / "sample.csv")!r}, delimiter=",", skiprows=1)
+        with open({str(FROZEN / "pipelines.pkl")!r}, "rb") as file:
+            for pipeline, projected in pickle.load(file).values():
+                assert np.allclose(pipeline.transform(table[:3, :-1]), projected)
+                pipeline.fit(table[:, :-1], table[:, -1])
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@every_estimator
+def test_a_pickle_names_only_its_class_and_holds_no_rows(method):
     X, y, _ = fsdr.datasets.make_ratio(1000, 5)
-    pickled = pickle.dumps(getattr(fsdr, name)(2).fit(X, y))
+    model = method(np.int64(2)).fit(X, y)
+    pickled = pickle.dumps(model)
     assert len(pickled) < y.nbytes / 2
-    assert b"_kernels" not in pickled and b"_reference" not in pickled
+    assert_array_equal(loads_alone(pickled, method).transform(X), model.transform(X))
 
 
-def test_another_format_is_refused(monkeypatch):
+def test_nested_arrays_come_back_as_they_were():
+    arrays = [
+        np.arange(6.0).reshape(2, 3).T,
+        np.empty((0, 4), np.float32),
+        np.array(["a", "bc"]),
+        np.array([np.int8(1), "b", None, (2, 3)], dtype=object),
+        np.array(["2020-01-01"], "M8[D]"),
+        np.array([(True, 2.0)], [("event", "?"), ("time", "f8")]),
+        np.array(3),
+        np.float32(3),
+    ]
+    model = fsdr.SIR()
+    model.extra_ = {"nested": (arrays,)}
+    (loaded,) = loads_alone(pickle.dumps(model), fsdr.SIR).extra_["nested"]
+    for after, before in zip(loaded, arrays, strict=True):
+        assert type(after) is type(before)
+        assert_array_equal(after, before, strict=True)
+    assert loaded[0].flags.writeable
+
+
+def test_a_newer_format_is_refused(monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(_base, "PICKLE_FORMAT", 99)
-        pickled = pickle.dumps(fitted("SIR"))
-    with pytest.raises(ValueError, match="format 99"):
+        later.setattr(stored, "FORMAT", 99)
+        pickled = pickle.dumps(fsdr.SIR())
+    with pytest.raises(ValueError, match="format 99.*Upgrade"):
         pickle.loads(pickled)
-
-
-if __name__ == "__main__":
-    with fsdr.use_backend("native"):
-        models = {name: fitted(name) for name in METHODS}
-    stored = {name: (model, model.transform(X[:3])) for name, model in models.items()}
-    FIXTURE.write_bytes(pickle.dumps(stored, protocol=4))

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._core import threads
 from .._core.checks import check_count
+from .._core.stored import Stored
 from .._core.typing import Array
 from .._data import Chunks, Dataset, Predictors, Source, Whitening, source_of, survey
 from .._data.dataset import default_names
@@ -20,8 +21,6 @@ from .projection import as_frame, check_same_columns, project, project_few
 from .sklearn import SklearnTransformer
 from .summary import Summary
 
-# Raise it when a fitted attribute changes its name or meaning.
-PICKLE_FORMAT = 1
 # How many directions a summary prints for a model that was told to keep them all.
 LEADING_DIRECTIONS = 3
 
@@ -75,7 +74,7 @@ def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
     return fitted | estimate.attributes
 
 
-class Estimator(SklearnTransformer):
+class Estimator(SklearnTransformer, Stored):
     """A method supplies `_check_params` and `estimate`, and keeps its arguments as attributes."""
 
     _ddof: ClassVar[int] = 0
@@ -252,17 +251,6 @@ class Estimator(SklearnTransformer):
             notes=self.notes_,
             n_printed=n_components or self.n_components_,
         )
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"format": PICKLE_FORMAT, "attributes": vars(self)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("format") != PICKLE_FORMAT:
-            raise ValueError(
-                f"This pickle has format {state.get('format')}, and this version of fsdr reads "
-                f"format {PICKLE_FORMAT}. Load it with the version that wrote it, or refit."
-            )
-        vars(self).update(state["attributes"])
 
 
 def check_within_rank(n_components: int, data: Dataset) -> None:
