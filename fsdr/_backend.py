@@ -6,19 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from importlib import import_module
 from types import ModuleType
 
 from . import _reference
+from ._core import native, threads
 
-_MODULES: dict[str, ModuleType] = {"numpy": _reference}
-_why_not_native: str | None = None
-try:
-    _MODULES["native"] = import_module("._kernels", __package__)
-except ImportError as error:
-    _why_not_native = f"the compiled kernels did not load ({error})"
-
-_active = ContextVar("fsdr_backend", default="numpy" if _why_not_native else "native")
+_MODULES = {"numpy": _reference} | ({"native": native.module} if native.module else {})
+_active = ContextVar("fsdr_backend", default="native" if native.module else "numpy")
 
 
 def kernels() -> ModuleType:
@@ -59,14 +53,12 @@ def backend_info() -> BackendInfo:
     >>> fsdr.backend_info().name in ("native", "numpy")
     True
     """
-    from ._core import threads
-
     return BackendInfo(
         name=_active.get(),
         instruction_set=kernels().instruction_set(),
         openmp=kernels().openmp_threads() is not None,
         threads=threads.count(),
-        fallback_reason=_why_not_native,
+        fallback_reason=native.why_missing,
     )
 
 
@@ -87,7 +79,8 @@ def use_backend(name: str) -> Iterator[None]:
         raise ValueError(f"The backend must be 'native' or 'numpy', not {name!r}.")
     if name not in _MODULES:
         raise RuntimeError(
-            f"The native backend is missing: {_why_not_native}. Reinstall fsdr with a C compiler."
+            f"The native backend is missing: {native.why_missing}. Reinstall fsdr with a C "
+            "compiler."
         )
     token = _active.set(name)
     try:

@@ -1,4 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+# cython: freethreading_compatible=True
 """The numerical primitives in native code. ``_reference.py`` says what each one computes.
 
 This file checks shapes, owns memory and deals out work; the arithmetic is in ``_simd/``, compiled
@@ -59,6 +60,9 @@ cdef extern from "_simd/platform.h" nogil:
     ptrdiff_t root_scratch(ptrdiff_t)
     const kernel_set *supported_set(int)
     int thread_limit()
+    int place_count()
+    int place_size(int)
+    void place_cores(int, int *)
     void survive_forks()
     double wall_seconds()
     double thread_seconds()
@@ -95,6 +99,18 @@ def select_instruction_set(name):
 
 def openmp_threads():
     return thread_limit() or None
+
+
+def openmp_cores():
+    """The cores that OpenMP binds its threads to; none unless it was told to bind them."""
+    cdef Scratch numbers
+    cores = set()
+    for place in range(place_count()):
+        numbers = allocate(place_size(place))
+        place_cores(place, <int *>numbers.data)
+        for k in range(place_size(place)):
+            cores.add((<int *>numbers.data)[k])
+    return cores
 
 
 cdef class Stack:

@@ -13,7 +13,7 @@ import pytest
 
 import fsdr
 from benchmarks.timing import ROOT, peak_memory
-from fsdr._core import threads
+from fsdr._core import cores, threads
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, /proc and rlimits")
 
@@ -78,7 +78,6 @@ def test_a_forked_child_can_fit_after_the_parent_used_threads(run):
 
 
 def test_eight_threads_fit_at_once_and_leave_blas_as_it_was(run):
-    pytest.importorskip("threadpoolctl")
     run("""
         from concurrent.futures import ThreadPoolExecutor
         from threadpoolctl import threadpool_info
@@ -88,7 +87,9 @@ def test_eight_threads_fit_at_once_and_leave_blas_as_it_was(run):
             with fsdr.use_backend(name):
                 return model.fit(*sample(600 + 10 * k)).components_
         before = threadpool_info()
-        expected = [fit(k) for k in range(16)]
+        with ThreadPoolExecutor(1) as pool:  # BLAS is serial only for the main thread's fits
+            expected = list(pool.map(fit, range(16)))
+        assert np.allclose([fit(k) for k in range(16)], expected, rtol=0, atol=1e-9)
         with ThreadPoolExecutor(8) as pool:
             assert np.array_equal(list(pool.map(fit, range(16))), expected)
         assert threadpool_info() == before
@@ -129,17 +130,16 @@ LIMITS = {
     "none": "pass",
     "n_jobs": "n_jobs = 1",
     "OMP_NUM_THREADS": "pass",
+    "OMP_THREAD_LIMIT": "pass",
     "threadpoolctl": "import threadpoolctl; threadpoolctl.threadpool_limits(1)",
     "affinity": "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])",
-    "quota": "fsdr._core.threads._cpu_quota = lambda: 1",  # reading it is tested below
+    "quota": "fsdr._core.cores.cpu_quota = lambda: 1",  # reading it is tested below
 }
 
 
 @pytest.mark.parametrize("limit", LIMITS)
 def test_a_limit_of_one_thread_holds_for_openmp_blas_and_blocks(run, limit):
-    if limit == "threadpoolctl":
-        pytest.importorskip("threadpoolctl")
-    if limit == "none" and threads._usable_cores() == 1:
+    if limit == "none" and cores.count() == 1:
         pytest.skip("there is only one core")
     code = f"""
         n_jobs = None
@@ -160,26 +160,73 @@ def test_a_limit_of_one_thread_holds_for_openmp_blas_and_blocks(run, limit):
     assert (seconds_elsewhere > 2e-3) == (limit == "none")
 
 
+V1 = "37 36 0:33 {} /sys/fs/cgroup/{} rw,relatime shared:9 - cgroup cgroup rw,cpu,cpuacct"
+V2 = "46 36 0:42 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw"
+
+
 @pytest.mark.parametrize(
-    ("membership", "files", "cores"),
+    ("membership", "mount", "files", "quota"),
     [
-        ("0::/", {"cpu.max": "150000 100000"}, 2),
-        ("0::/", {"cpu.max": "max 100000"}, None),
-        ("0::/pod/app", {"pod/cpu.max": "50000 100000", "pod/app/cpu.max": "400000 100000"}, 1),
-        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
-        (  # a container sees its own group at the top, whatever its path on the host
+        ("0::/", V2, {"cpu.max": "150000 100000"}, 2),
+        ("0::/", V2, {"cpu.max": "max 100000"}, None),
+        ("0::/pod/app", V2, {"pod/cpu.max": "50 100", "pod/app/cpu.max": "400 100"}, 1),
+        (
+            "1:cpu:/",
+            V1.format("/", "cpu"),
+            {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"},
+            None,
+        ),
+        (  # a container sees its own group at the top of a mount, which may have any name
             "3:cpuset:/\n2:cpu,cpuacct:/docker/1f",
-            {"cpu,cpuacct/cpu.cfs_quota_us": "300000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            V1.format("/docker/1f", "any"),
+            {"any/cpu.cfs_quota_us": "300000", "any/cpu.cfs_period_us": "100000"},
             3,
         ),
     ],
 )
-def test_the_cpu_quota_is_read_from_either_cgroup_layout(tmp_path, membership, files, cores):
+def test_the_cpu_quota_is_read_from_either_cgroup_layout(tmp_path, membership, mount, files, quota):
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (files | {"proc/self/cgroup": membership}).items():
+    files |= {"proc/self/cgroup": membership, "proc/self/mountinfo": mount}
+    for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert threads._cpu_quota(tmp_path) == cores
+    assert cores.cpu_quota(tmp_path) == quota
+
+
+def test_binding_openmp_to_cores_leaves_them_all_usable(run):
+    code = """
+        from fsdr._core import threads
+        reach = threads.map_in_order(lambda _: len(os.sched_getaffinity(0)), range(2))
+        print(fsdr.backend_info().threads, *reach)
+    """
+    assert run(code, OMP_PROC_BIND="true") == run(code)
+
+
+def test_a_limit_that_outlasts_another_threads_fit_is_undone(run):
+    run("""
+        from threadpoolctl import threadpool_info, threadpool_limits
+        before, turn = threadpool_info(), threading.Barrier(2)
+        def pause(done, total):
+            turn.wait(), turn.wait()
+        fit = threading.Thread(target=fsdr.FC(progress=pause).fit, args=sample(100))
+        fit.start()
+        turn.wait()
+        with threadpool_limits(1):
+            turn.wait()
+            fit.join()
+        assert threadpool_info() == before
+    """)
+
+
+def test_a_limit_set_during_a_fit_is_kept(run):
+    run("""
+        from threadpoolctl import ThreadpoolController
+        blas = ThreadpoolController().select(user_api="blas")
+        fsdr.FC(progress=lambda *_: blas.limit(limits=3)).fit(*sample(100))
+        after = blas.info()
+        blas.limit(limits=3)
+        assert blas.info() == after
+    """)
 
 
 def test_budgets_only_narrow():
@@ -192,7 +239,7 @@ def test_budgets_only_narrow():
 
 
 def test_the_ordered_map_is_lazy_serial_inside_and_keeps_the_backend(monkeypatch):
-    monkeypatch.setattr(threads, "_usable_cores", lambda: 3)
+    monkeypatch.setattr(cores, "count", lambda: 3)
     monkeypatch.setattr(threads, "_library_limit", lambda: 3)
     items = iter(range(100))
     with fsdr.use_backend("numpy"):

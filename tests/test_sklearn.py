@@ -123,3 +123,24 @@ print(*sys.modules.keys() & {"sklearn", "pandas", "polars", "dask", "matplotlib"
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (run.stdout, run.stderr) == ("\n", "")
+
+
+def test_requests_follow_scikit_learns_rules():
+    from sklearn.utils.metadata_routing import UNCHANGED
+
+    with pytest.raises(RuntimeError, match="routing is enabled"):
+        fsdr.SIR().set_fit_request(sample_weight=True)
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = fsdr.SIR().set_fit_request(sample_weight="w")
+        model.set_fit_request(sample_weight=UNCHANGED, groups=False)
+        assert model.get_metadata_routing().fit.requests == {"sample_weight": "w", "groups": False}
+        assert fsdr.SIR().get_metadata_routing().fit.requests["groups"] is True
+        with pytest.raises(ValueError, match="alias"):
+            model.set_fit_request(groups="not a name")
+
+
+def test_a_generator_is_a_random_state():
+    for make in np.random.RandomState, np.random.default_rng:
+        fits = [fsdr.FC(solver="sketch", random_state=make(k)).fit(X, Y) for k in (0, 0, 1)]
+        assert_array_equal(fits[0].eigenvalues_, fits[1].eigenvalues_)
+        assert fits[0].eigenvalues_[0] != fits[2].eigenvalues_[0]

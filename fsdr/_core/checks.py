@@ -30,8 +30,10 @@ def check_positive(name: str, value: Any) -> None:
 
 
 def check_seed(random_state: Any) -> int:
-    """An integer seed, fresh if `random_state` is None."""
+    """An integer seed, fresh if `random_state` is None, or drawn from it if it is a generator."""
     if random_state is None:
         return int(np.random.default_rng().integers(2**32))
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4))
     check_count("random_state", random_state, low=0)
     return int(random_state)

@@ -56,6 +56,9 @@ def register(package: str) -> None:
 
 
 def _migrate(attributes: dict[str, Any], written_as: int) -> dict[str, Any]:
+    if written_as < 2 and "_weight_request" in attributes:
+        weights = attributes.pop("_weight_request")
+        attributes["_requests"] = {"fit": {"sample_weight": weights, "groups": True}}
     return attributes
 
 

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Self
 from .._core.checks import check_choice
 
 _OUTPUTS = ("default", "pandas", "polars")
+UNCHANGED = "$UNCHANGED$"  # scikit-learn's marker
+Request = bool | str | None
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -16,8 +18,10 @@ class NotFittedError(ValueError, AttributeError):
 class SklearnTransformer:
     """Parameters, cloning, tags, metadata routing and the choice of output container."""
 
+    estimator_type: ClassVar[str | None] = None  # or "regressor" or "classifier"
     _output: str | None = None  # None follows scikit-learn's global setting
-    _weight_request: bool | str | None = None
+    # The metadata that each method takes. Groups are requested, as splitters request them.
+    _requests: dict[str, dict[str, Request]] = {"fit": {"sample_weight": None, "groups": True}}
     _defaults: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls) -> None:
@@ -53,7 +57,7 @@ class SklearnTransformer:
 
     def __sklearn_clone__(self) -> Self:
         clone = type(self)(**self.get_params())
-        for name in vars(self).keys() & {"_output", "_weight_request"}:
+        for name in vars(self).keys() & {"_output", "_requests"}:
             setattr(clone, name, getattr(self, name))
         return clone
 
@@ -66,30 +70,44 @@ class SklearnTransformer:
             raise error(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import Tags, TargetTags, TransformerTags
+        from sklearn import utils
 
-        return Tags(
-            estimator_type=None,
-            target_tags=TargetTags(required=True),
-            transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
+        kind = self.estimator_type
+        return utils.Tags(
+            estimator_type=kind,
+            target_tags=utils.TargetTags(required=True),
+            transformer_tags=utils.TransformerTags(preserves_dtype=["float64", "float32"]),
+            regressor_tags=utils.RegressorTags() if kind == "regressor" else None,
+            classifier_tags=utils.ClassifierTags() if kind == "classifier" else None,
         )
 
-    def set_fit_request(self, *, sample_weight: bool | str | None) -> Self:
-        """Say whether, or under which name, metadata routing passes weights to `fit`."""
-        if not isinstance(sample_weight, bool | str | None):
-            raise TypeError(
-                f"sample_weight must be True, False, None or a name; got {sample_weight!r}."
+    def set_fit_request(
+        self, *, sample_weight: Request = UNCHANGED, groups: Request = UNCHANGED
+    ) -> Self:
+        """Say whether, or under which name, metadata routing passes these to `fit`."""
+        return self._request("fit", sample_weight=sample_weight, groups=groups)
+
+    def _request(self, method: str, **requests: Request) -> Self:
+        if not _config("enable_metadata_routing", False):
+            raise RuntimeError(
+                f"set_{method}_request is only available when metadata routing is enabled. Call "
+                "sklearn.set_config(enable_metadata_routing=True) first."
             )
-        self._weight_request = sample_weight
+        changed = {name: alias for name, alias in requests.items() if alias != UNCHANGED}
+        for name, alias in changed.items():  # scikit-learn checks each
+            getattr(self.get_metadata_routing(), method).add_request(param=name, alias=alias)
+        self._requests = self._requests | {method: self._requests[method] | changed}
         return self
 
     def get_metadata_routing(self) -> Any:
-        """Tell scikit-learn which metadata `fit` takes."""
+        """Tell scikit-learn which metadata each method takes."""
         from sklearn.utils.metadata_routing import MetadataRequest
 
-        request = MetadataRequest(owner=type(self).__name__)
-        request.fit.add_request(param="sample_weight", alias=self._weight_request)
-        return request
+        routing = MetadataRequest(owner=type(self).__name__)
+        for method, requests in self._requests.items():
+            for name, alias in requests.items():
+                getattr(routing, method).add_request(param=name, alias=alias)
+        return routing
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Make `transform` return a "pandas" or "polars" frame, or the "default" array."""
@@ -99,8 +117,20 @@ class SklearnTransformer:
         return self
 
     def _output_kind(self) -> str:
-        if self._output:
-            return self._output
-        # Another thread may be half way through importing it.
-        get_config = getattr(sys.modules.get("sklearn"), "get_config", None)
-        return get_config()["transform_output"] if get_config else "default"
+        return self._output or _config("transform_output", "default")
+
+
+class SklearnPredictor(SklearnTransformer):
+    """The same for an estimator that also has `predict` and a weighted `score`."""
+
+    _requests = SklearnTransformer._requests | {"score": {"sample_weight": None}}
+
+    def set_score_request(self, *, sample_weight: Request = UNCHANGED) -> Self:
+        """Say whether, or under which name, metadata routing passes weights to `score`."""
+        return self._request("score", sample_weight=sample_weight)
+
+
+def _config(name: str, default: Any) -> Any:
+    # Another thread may be half way through importing it.
+    get_config = getattr(sys.modules.get("sklearn"), "get_config", None)
+    return get_config()[name] if get_config else default

@@ -23,9 +23,18 @@ static double seconds(clockid_t clock) {
 
 #ifdef _OPENMP
 #include <omp.h>
-#define thread_limit() omp_get_max_threads()
+static int thread_limit(void) {
+    int asked = omp_get_max_threads(), allowed = omp_get_thread_limit();
+    return asked < allowed ? asked : allowed;
+}
+#define place_count() (omp_get_proc_bind() == omp_proc_bind_false ? 0 : omp_get_num_places())
+#define place_size omp_get_place_num_procs
+#define place_cores omp_get_place_proc_ids
 #else
 #define thread_limit() 0
+#define place_count() 0
+#define place_size(place) 0
+#define place_cores(place, numbers)
 #endif
 
 /* A forked child waits for ever on libgomp's threads, which it did not inherit. So the parent
