@@ -18,7 +18,8 @@ def count() -> int:
 @cache
 def bound_by_openmp() -> set[int]:
     """All the cores, where OMP_PROC_BIND or OMP_PLACES has pinned this thread to one of them."""
-    return native.module.openmp_cores() if native.module else set()
+    is_asked = os.environ.keys() & {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"}
+    return native.module.openmp_cores() if is_asked and native.module else set()
 
 
 def unpin() -> None:
