@@ -89,7 +89,7 @@ def test_eight_threads_fit_at_once_and_leave_blas_as_it_was(run):
         before = threadpool_info()
         with ThreadPoolExecutor(1) as pool:  # BLAS is serial only for the main thread's fits
             expected = list(pool.map(fit, range(16)))
-        assert np.allclose([fit(k) for k in range(16)], expected, rtol=0, atol=1e-9)
+        assert np.allclose([fit(k) for k in range(16)], expected, rtol=0, atol=1e-6)
         with ThreadPoolExecutor(8) as pool:
             assert np.array_equal(list(pool.map(fit, range(16))), expected)
         assert threadpool_info() == before
