@@ -224,6 +224,7 @@ cdef class Cloud:
             square = 0
             for k in range(side.points.columns):
                 square += point[k] * point[k]
+            square += max(square * (side.points.columns + 4) * 2.0**-51 - 1, 0)  # see the twin
             side.offsets[i] = square * (-LOG2_E / 2)
             if weights and weights[i] != 1:
                 side.offsets[i] += log2(weights[i])

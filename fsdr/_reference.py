@@ -30,6 +30,12 @@ def openmp_threads() -> int | None:
     return None
 
 
+def _squares(points: Array) -> Array:
+    """|u|^2, rounded up where u is so far out that the exponent's rounding error could overflow."""
+    squares = np.einsum("ij,ij->i", points, points)
+    return squares + np.maximum(squares * ((points.shape[1] + 4) * 2.0**-51) - 1, 0)
+
+
 def pair_product(
     left: Cloud, right: Cloud | None, values: Array, threads: int = 1
 ) -> tuple[Array, Array, Array]:
@@ -56,8 +62,8 @@ def pair_product(
     (u, a, f), (v, b, g) = left, right or left
     a, b = (np.ones(len(x)) if w is None else w for x, w in ((u, a), (v, b)))
     # Two more columns make one product give the exponent, and one more gives the row sums.
-    u = np.column_stack([u, -np.einsum("ij,ij->i", u, u) / 2, np.ones(len(u))])
-    v = np.column_stack([v, np.ones(len(v)), -np.einsum("ij,ij->i", v, v) / 2])
+    u = np.column_stack([u, -_squares(u) / 2, np.ones(len(u))])
+    v = np.column_stack([v, np.ones(len(v)), -_squares(v) / 2])
     far = u[:, -2].min(initial=0) + v[:, -1].min(initial=0) < _LEAST_EXPONENT / 2
     values = np.column_stack([values * b[:, None], b])
     product, column_sums = np.zeros((len(u), values.shape[1])), np.zeros(len(v))

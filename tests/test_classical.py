@@ -1,5 +1,7 @@
 """SIR, SAVE, DR, PHD and IHT against R's dr, literal formulas and known subspaces."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -158,3 +160,17 @@ def test_only_directions_without_signal_are_weak(method):
     y = (X[:, 0] + 1) ** 2 + 0.2 * rng.standard_normal(2000)
     assert method(3).fit(X, y).weak_components_ == (1, 2)
     assert method(1).fit(X, rng.permutation(y)).weak_components_ == (0,)
+
+
+@pytest.mark.parametrize("method", [fsdr.SAVE, fsdr.DR])
+def test_many_classes_are_gathered_a_few_at_a_time(method, monkeypatch):
+    X = np.random.default_rng(0).standard_normal((1200, 40))
+    model, classes = method(1, response="labels", n_jobs=1), np.arange(1200) % 401
+    expected = model.fit(X, classes).eigenvalues_
+    monkeypatch.setattr(slicing, "PASS_CELLS", 7 * 40**2)
+    tracemalloc.start()
+    found = model.fit(X, classes).eigenvalues_
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(found, expected, rtol=1e-10)
+    assert peak < 401 * 40**2 * 8 / 2

@@ -31,7 +31,7 @@ def skewed_sample(n=60):
 def weighted_matrix(estimator, X, y, weights, whitened):
     data = estimator.survey(Table(X, y, weights))
     W = data.whitening.matrix
-    matrix = W @ estimator._candidate_matrix(data) @ W.T
+    matrix = W @ estimator.candidate_matrix(data) @ W.T
     if not whitened:
         return matrix
     values, vectors = np.linalg.eigh(np.cov(X.T, aweights=weights, ddof=0))

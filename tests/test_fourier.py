@@ -60,7 +60,7 @@ def literal(X, y, s, t2=None, gradient=None):
 
 def assert_matches_literal(model, X, y):
     gradient = model.density if callable(model.density) else None
-    values, direction = literal(X, y, model.sigma_w2, getattr(model, "sigma_t2", None), gradient)
+    values, direction = literal(X, y, model.sigma_w2_, getattr(model, "sigma_t2", None), gradient)
     assert_allclose(model.eigenvalues_, values, rtol=0, atol=1e-12 * values[0])
     direction *= np.sign(direction @ model.components_[0]) / np.linalg.norm(direction)
     assert_allclose(model.components_[0], direction, rtol=0, atol=1e-11)
@@ -311,10 +311,9 @@ def test_batched_resamples_equal_separate_fits(method, kind, degenerate):
         counts[1, :12] = counts[2, 5:] = 0
     model = method()
     data = model.survey(Table(X, y))
-    values, directions = model._resampled_eigen(data, counts)
-    separate = CandidateEstimator._resampled_eigen(model, data, counts)
-    assert_allclose(values, separate[0], atol=1e-12)
-    assert_allclose(np.abs(directions), np.abs(separate[1]), atol=1e-8)
+    directions = model.resampled_bases(data, counts, data.rank)
+    separate = CandidateEstimator.resampled_bases(model, data, counts, data.rank)
+    assert_allclose(np.abs(directions), np.abs(separate), atol=1e-8)
 
 
 @both_methods
@@ -367,3 +366,19 @@ def test_a_density_cannot_write_to_the_callers_rows():
     original = X.copy()
     fsdr.FC(density=lambda rows: np.negative(rows, out=rows)).fit(X, y)
     assert_array_equal(X, original)
+
+
+def test_the_default_bandwidth_suits_many_columns():
+    X, y, basis = suite.sample("zz3", "normal", 0, 2000, 100)
+    auto, fixed = (fsdr.FC(2, sigma_w2=width).fit(X, y) for width in ("auto", 0.1))
+    assert auto.sigma_w2_ == 0.02
+    assert suite.error(auto.components_, basis) < 0.7 * suite.error(fixed.components_, basis)
+    assert fsdr.FM().fit(X[:100, :20], y[:100]).sigma_w2_ == 0.1
+
+
+@pytest.mark.parametrize("far", [1e11, 1e12, 1e13])
+def test_far_rows_of_tiny_weight_do_not_overflow(far):
+    X, y, basis = fsdr.datasets.make_quadrants()
+    weights = np.r_[np.full(20, far**-2), np.ones(480)]
+    X[:20] *= far
+    assert fsdr.subspace_distance(fsdr.FC(2).fit(X, y, weights), basis) < 0.03

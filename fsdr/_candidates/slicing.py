@@ -1,5 +1,6 @@
 """Cut the response into slices, and gather the moments of the whitened predictors in each."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +13,8 @@ from .._data.moments import centre
 from .._data.response import Labels
 
 MAX_RESPONSE_COLUMNS = 6  # two cuts of each already make 64 slices
-MAX_MOMENT_CELLS = 1 << 27  # 1 GB of second moments
+MAX_MOMENT_CELLS = 1 << 27  # second moments of all slices
+PASS_CELLS = 1 << 22  # and those that one pass gathers: 32 MB
 # Up to this many rows the edges are exact quantiles. Beyond, they come from a sample.
 EXACT_ROWS = 1 << 17
 SAMPLE_CELLS, MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS = 1 << 20, 2_000, 50_000
@@ -21,12 +23,12 @@ FEW_EDGES, FEW_ROWS = 32, 2_000
 
 
 @dataclass(frozen=True)
-class Slices:
+class SliceMoments:
     edges: list[Array] | None  # for each column of y, or None for labels
     merged: Array  # the slice that each cell of the edges, or each class, belongs to
     shares: Array  # (H,)
     means: Array  # (H, rank)
-    squares: Array  # E[zz' | slice], (H, rank, rank), or empty if not asked for
+    squares: Array  # the sums of xx', (H, p, p), if the first pass had room for them
 
     def of(self, block: Block) -> Array:
         """The slice of each row."""
@@ -100,19 +102,26 @@ def _sum_by_cell(
         members = np.zeros((n_cells, len(cells)))
         members[cells, np.arange(len(cells))] = block.w
         return totals, members.dot(centre(block.X, mean)), np.zeros((n_cells, 0, 0))
+    return totals, *_sorted_sums(cells, range(n_cells), mean, second, block)
+
+
+def _sorted_sums(
+    cells: Array, wanted: range, mean: Array, second: bool, block: Block
+) -> tuple[Array, Array]:
     order = cells.astype(np.uint16).argsort(kind="stable")  # in linear time, at 16 bits
-    counts = np.bincount(cells, minlength=n_cells)
+    counts = np.bincount(cells, minlength=wanted.stop)
+    order = order[counts[: wanted.start].sum() : counts[: wanted.stop].sum()]
     X, w, p = centre(block.X.take(order, axis=0), mean), block.w[order], len(mean)
-    sums, squares = np.zeros((n_cells, p)), np.zeros((n_cells, p * second, p * second))
+    sums, squares = np.zeros((len(wanted), p)), np.zeros((len(wanted), p * second, p * second))
     start, gram = 0, kernels().gram
-    for cell, count in enumerate(counts.tolist()):
+    for cell, count in enumerate(counts[wanted.start : wanted.stop].tolist()):
         if count:
             rows, weights = X[start : start + count], w[start : start + count]
             weights.dot(rows, out=sums[cell])
             if second:
                 squares[cell] = gram(rows, rows, weights)
             start += count
-    return totals, sums, squares
+    return sums, squares
 
 
 def _merge_small(totals: Array, order: Array, least: float) -> Array:
@@ -138,7 +147,7 @@ def _merge(totals: Array, is_ordered: bool, least: float) -> Array:
     )
 
 
-def slice_moments(data: Dataset, n_slices: int, second: bool) -> Slices:
+def slice_moments(data: Dataset, n_slices: int, second: bool) -> SliceMoments:
     """One pass for the edges and one for the moments, the second ones only if asked."""
     least = data.rank + 1 if second else 2  # the rows that a covariance of full rank needs
     if isinstance(data.response, Labels):
@@ -153,8 +162,9 @@ def slice_moments(data: Dataset, n_slices: int, second: bool) -> Slices:
             f"{n_cells:,} slices of {p:,} columns need more than the limit of "
             f"{MAX_MOMENT_CELLS:,} second moments. Use fewer slices or classes, or use SIR."
         )
+    has_room = second and n_cells * p * p <= PASS_CELLS
     moments = data.sum(
-        partial(_sum_by_cell, edges, n_cells, whitening.mean, second), min(n_cells, FEW_EDGES)
+        partial(_sum_by_cell, edges, n_cells, whitening.mean, has_room), min(n_cells, FEW_EDGES)
     )
     merged = np.arange(n_cells)
     if min(moments[0].tolist()) < least:
@@ -163,7 +173,24 @@ def slice_moments(data: Dataset, n_slices: int, second: bool) -> Slices:
         starts = merged[order].searchsorted(np.arange(merged.max() + 1))
         moments = [np.add.reduceat(moment[order], starts) for moment in moments]
     totals, sums, squares = moments
-    if second:
-        squares = whitening.matrix.T @ (squares / totals[:, None, None]) @ whitening.matrix
     means = (sums / totals[:, None]).dot(whitening.matrix)
-    return Slices(edges, merged, totals / data.n, means, squares)
+    return SliceMoments(edges, merged, totals / data.n, means, squares)
+
+
+def _squares(slices: SliceMoments, wanted: range, mean: Array, block: Block) -> Array:
+    return _sorted_sums(slices.of(block), wanted, mean, True, block)[1]
+
+
+def excesses(data: Dataset, slices: SliceMoments, centred: bool) -> Iterator[tuple[Array, Array]]:
+    """Each slice's share, and its covariance or raw second moment less the identity, in batches."""
+    W, count = data.whitening.matrix, len(slices.shares)
+    step = max(1, PASS_CELLS // len(W) ** 2)
+    for start in range(0, count, step):
+        wanted, squares = range(start, min(start + step, count)), slices.squares
+        if not squares.size:
+            squares = data.sum(partial(_squares, slices, wanted, data.whitening.mean))
+        shares, means = slices.shares[wanted], slices.means[wanted]
+        excess = W.T @ (squares / (data.n * shares[:, None, None])) @ W - np.eye(data.rank)
+        if centred:
+            excess -= means[:, :, None] * means[:, None]
+        yield shares, excess

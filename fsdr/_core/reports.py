@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 # Heading -> cells. The first column labels the rows.
-Columns = Mapping[str, Any]
+TableCells = Mapping[str, Any]
 
 
 def _format_column(cells: Iterable[Any]) -> tuple[list[str], bool]:
@@ -34,7 +34,7 @@ def _format_column(cells: Iterable[Any]) -> tuple[list[str], bool]:
     return list(map(format_cell, cells)), is_numeric
 
 
-def _format(columns: Columns) -> list[tuple[list[str], bool]]:
+def _format(columns: TableCells) -> list[tuple[list[str], bool]]:
     """Each column as text under its heading."""
     formatted = []
     for heading, cells in columns.items():
@@ -48,7 +48,7 @@ def _format(columns: Columns) -> list[tuple[list[str], bool]]:
     return formatted
 
 
-def _text_lines(columns: Columns) -> list[str]:
+def _text_lines(columns: TableCells) -> list[str]:
     padded = []
     for texts, is_numeric in _format(columns):
         width, pad = max(map(len, texts)), str.rjust if is_numeric else str.ljust
@@ -62,7 +62,7 @@ def _tag(name: str, text: str, align: str = "left") -> str:
     return f'<{name} style="text-align:{align}">{escape(text)}</{name}>'
 
 
-def _html_table(columns: Columns) -> str:
+def _html_table(columns: TableCells) -> str:
     cells = [
         [
             _tag("td" if row else "th", text, "right" if is_numeric else "left")
@@ -84,14 +84,14 @@ class Report:
     def _title(self) -> str:
         raise NotImplementedError
 
-    def _columns(self) -> Columns:
+    def _columns(self) -> TableCells:
         """The main table. None and NaN print as a dash."""
         raise NotImplementedError
 
-    def _more_tables(self) -> Sequence[Columns]:
+    def _more_tables(self) -> Sequence[TableCells]:
         return ()
 
-    def _tables(self) -> Sequence[Columns]:
+    def _tables(self) -> Sequence[TableCells]:
         """The tables to print."""
         return (self._columns(), *self._more_tables())
 

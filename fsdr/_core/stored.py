@@ -59,6 +59,8 @@ def _migrate(attributes: dict[str, Any], written_as: int) -> dict[str, Any]:
     if written_as < 2 and "_weight_request" in attributes:
         weights = attributes.pop("_weight_request")
         attributes["_requests"] = {"fit": {"sample_weight": weights, "groups": True}}
+    if written_as < 2 and "solver_" in attributes:
+        attributes["sigma_w2_"] = attributes["sigma_w2"]
     return attributes
 
 

@@ -79,6 +79,7 @@ class Estimator(SklearnTransformer, Stored):
 
     _ddof: ClassVar[int] = 0
     targets_mean = False  # whether it estimates the mean subspace or the central one
+    has_candidate_matrix: ClassVar[bool] = False
     n_components: Any
     response: str
     n_jobs: int | None

@@ -1,7 +1,8 @@
 """The base of the published estimators, whose directions are eigenvectors of one matrix."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -23,30 +24,46 @@ def whitening_share(Z: Array, matrix: Array, left: Array, right: Array) -> Array
     return -((Z @ left) * (Z @ (matrix @ right)) + (Z @ (matrix @ left)) * (Z @ right)) / 2
 
 
-class CandidateEstimator(Estimator):
-    """A method supplies `_candidate_matrix`, and gets fitting and resampling from here."""
+class DimensionTests(NamedTuple):
+    """Tests that the dimension is 0, 1, ...: statistic / inflation is chi-square on df."""
 
+    statistic: Array
+    df: Array
+    inflation: Array | float = 1.0
+
+
+class CandidateEstimator(Estimator):
+    """A method supplies `candidate_matrix`, and gets fitting and resampling from here.
+
+    The members with no underscore are what inference may use.
+    """
+
+    has_candidate_matrix = True
+    # What X must be for a sequential test of dimension to hold its level past the first step.
+    test_assumption: ClassVar[str | None] = "normal"
+    prefers_permutation: ClassVar[bool] = False  # to cross-validation, as a rule for the dimension
     n_components: int | None
     eigenvalues_: Array
 
     @property
-    def _assumption(self) -> str | None:
+    def assumption(self) -> str | None:
         """What X must be for the directions to lie in that subspace: normal or elliptical."""
         return "normal"
 
     @property
-    def _has_influence(self) -> bool:
+    def has_influence(self) -> bool:
+        """Whether `influence` is known."""
         return True
 
     def _check_params(self) -> None:
         if self.n_components is not None:
             check_count("n_components", self.n_components)
 
-    def _candidate_matrix(self, data: Dataset) -> Array:
+    def candidate_matrix(self, data: Dataset) -> Array:
         """A symmetric (rank, rank) matrix in whitened coordinates."""
         raise NotImplementedError
 
-    def _influence(self, data: Dataset, left: Array, right: Array) -> Influence:
+    def influence(self, data: Dataset, left: Array, right: Array) -> Influence:
         """How each row moves left' M right.
 
         `left` has shape (q, rank, m) and `right` (q, rank, 1). The influence is n times the
@@ -56,49 +73,70 @@ class CandidateEstimator(Estimator):
         """
         raise NotImplementedError
 
-    def _dimension_tests(self, data: Dataset) -> tuple[Array, Array] | None:
-        """Chi-square statistics and degrees of freedom for dimension 0, 1, ..., if known."""
+    def dimension_tests(self, data: Dataset) -> DimensionTests | None:
+        """The method's asymptotic tests, if it has any."""
         return None
 
-    def _noise_level(self, data: Dataset) -> float:
-        """A size that the largest eigenvalue seldom exceeds when y is independent of X."""
-        return 0.0
+    def sizes(self, data: Dataset) -> Array:
+        """The evidence for each direction in turn, which a permutation test compares."""
+        return np.abs(self.eigen(self.candidate_matrix(data))[0])
 
-    def _eigen(self, matrices: Array) -> tuple[Array, Array]:
+    def eigen(self, matrices: Array) -> tuple[Array, Array]:
         """Eigenvalues and eigenvectors (columns) of one matrix or a stack, leading ones first."""
         values, vectors = np.linalg.eigh(matrices)
         return values[..., ::-1], vectors[..., ::-1]
 
     def estimate(self, data: Dataset) -> Estimate:
         check_within_rank(self.n_components or 0, data)
-        return self._decompose(self._candidate_matrix(data), self._noise_level(data))
+        return self._decompose(self.candidate_matrix(data), 0.0)
 
     def _decompose(self, matrix: Array, noise_level: float, **attributes: Any) -> Estimate:
-        values, vectors = self._eigen(matrix)
+        """`noise_level` is a size that the largest eigenvalue seldom exceeds by chance."""
+        values, vectors = self.eigen(matrix)
         q, sizes = self.n_components or len(values), np.abs(values).tolist()
         floor = max(noise_level, CLEAR_GAP * sizes[q] if q < len(sizes) else NEGLIGIBLE * sizes[0])
         weak = tuple(k for k in range(q) if sizes[k] <= floor)
         return Estimate(vectors[:, :q], {"eigenvalues_": values.copy(), **attributes}, weak=weak)
 
-    def _resampled_eigen(self, data: Dataset, counts: Array) -> tuple[Array, Array]:
+    def resampled_bases(self, data: Dataset, counts: Array, q: int) -> Array:
         """Refit under each row of `counts`, which weights the rows of `data.whole`.
 
-        Each resample is whitened afresh. Returns eigenvalues (B, rank) and directions
-        (B, rank, rank) as columns in the whitened coordinates of `data`, where they are not
-        orthonormal. A resample of lower rank is padded with zeros, and one that cannot be fitted
-        is all zeros.
+        Each resample is whitened afresh. Returns directions (B, rank, q) as columns in the
+        whitened coordinates of `data`, where they are not orthonormal. A resample of lower rank
+        is padded with zeros, and one that cannot be fitted is all zeros.
         """
-        values = np.zeros((len(counts), data.rank))
-        directions = np.zeros((len(counts), data.rank, data.rank))
+        directions = np.zeros((len(counts), data.rank, q))
         for b, weights in enumerate(counts):
             try:
                 resample = data.reweighted(weights)
-                found, vectors = self._eigen(self._candidate_matrix(resample))
+                vectors = self.eigen(self.candidate_matrix(resample))[1][:, :q]
             except ValueError:  # it drew a constant y, or too few distinct rows
                 continue
-            rank = min(resample.rank, data.rank)
-            values[b, :rank] = found[:rank]
-            directions[b, :, :rank] = data.whitening.to_whitened(
-                resample.whitening.to_original(vectors[:, :rank])
+            directions[b, :, : vectors.shape[1]] = data.whitening.to_whitened(
+                resample.whitening.to_original(vectors)
             )
-        return values, directions
+        return directions
+
+
+def is_published(estimator: Estimator) -> TypeGuard[CandidateEstimator]:
+    return estimator.has_candidate_matrix
+
+
+def kurtosis_inflation(data: Dataset, vectors: Array, emphasis: Callable[[Block], Array]) -> Array:
+    """How much more zz' varies than for normal rows, on the last rank, rank - 1, ... `vectors`.
+
+    A statistic that sums its squares grows by this factor (Satorra and Bentler 1994), and with
+    hundreds of degrees of freedom a few percent would break the level. `emphasis` is each row's
+    weight in that sum. Where the factor is below one, the published test stands.
+    """
+    total, spread = data.sum(partial(_fourth_moments, vectors, emphasis))
+    rest = np.arange(data.rank, 0, -1)
+    return np.maximum((spread / (total or 1) + rest) / (rest * (rest + 1)), 1)
+
+
+def _fourth_moments(
+    vectors: Array, emphasis: Callable[[Block], Array], block: Block
+) -> tuple[float, Array]:
+    weights = emphasis(block)
+    squares = ((block.Z @ vectors[:, ::-1]) ** 2).cumsum(axis=1)[:, ::-1]
+    return weights.sum(), weights @ (squares * (squares - 2))

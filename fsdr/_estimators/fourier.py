@@ -60,27 +60,38 @@ def gathered(data: Dataset) -> Dataset:
 
 
 class FourierEstimator(CandidateEstimator):
-    """What FC and FM share. Each supplies its `_kernel`."""
+    """What FC and FM share."""
 
     _ddof = 1
-    sigma_w2: float
+    sigma_w2: float | str
     density: Density
     solver: str
     n_frequencies: int | None
     random_state: int | None
     progress: Progress
+    sigma_w2_: float
     solver_: str
 
     def _kernel(self, data: Dataset) -> PairKernel:
-        raise NotImplementedError
+        widths = self.bandwidths(data)
+        return PairKernel(widths["sigma_w2"], widths.get("sigma_t2"), data.rank, data.response)
+
+    def bandwidths(self, data: Dataset) -> dict[str, float]:
+        """The value that each bandwidth takes on these data."""
+        # Squared distances grow as p. Unless sigma_w2 falls as 1 / p, pairs soon weigh nothing.
+        is_auto = self.sigma_w2 == "auto"
+        return {"sigma_w2": min(0.1, 2 / data.rank) if is_auto else float(self.sigma_w2)}
 
     @property
-    def _assumption(self) -> str | None:
+    def assumption(self) -> str | None:
         return None if callable(self.density) or self.density == "kde" else self.density
 
     def _check_params(self) -> None:
         super()._check_params()
-        _check_bandwidth("sigma_w2", self.sigma_w2)
+        if isinstance(self.sigma_w2, str):
+            check_choice("sigma_w2, if not a number,", self.sigma_w2, ("auto",))
+        else:
+            _check_bandwidth("sigma_w2", self.sigma_w2)
         if not callable(self.density):
             check_choice(
                 "density, if not a function,", self.density, ("normal", "elliptical", "kde")
@@ -134,7 +145,7 @@ class FourierEstimator(CandidateEstimator):
         kernel = self._kernel(data)
         return draw_sketch(kernel, self._frequency_count(kernel), check_seed(self.random_state))
 
-    def _candidate_matrix(self, data: Dataset, progress: Progress = None) -> Array:
+    def candidate_matrix(self, data: Dataset, progress: Progress = None) -> Array:
         if self._solver(data) == "exact":
             data = gathered(data)
             score = estimate_score(self.density, data)
@@ -142,14 +153,13 @@ class FourierEstimator(CandidateEstimator):
         sketch = self._sketch(data)
         return sketched_matrix(data, sketch, estimate_score(self.density, data), progress)
 
-    def _noise_level(self, data: Dataset) -> float:
-        return self._kernel(data).null_eigenvalue(data.n)
-
     def estimate(self, data: Dataset) -> Estimate:
         check_within_rank(self.n_components or 0, data)
-        matrix, solver = self._candidate_matrix(data, self.progress), self._solver(data)
-        estimate = self._decompose(matrix, self._noise_level(data), solver_=solver)
-        if solver == "sketch" and self._is_coarse(self._kernel(data)):
+        matrix = self.candidate_matrix(data, self.progress)
+        kernel, solver = self._kernel(data), self._solver(data)
+        noise_level = kernel.null_eigenvalue(data.n)
+        estimate = self._decompose(matrix, noise_level, sigma_w2_=kernel.sigma_w2, solver_=solver)
+        if solver == "sketch" and self._is_coarse(kernel):
             note = (
                 "Most pairs of rows weigh almost nothing at these bandwidths, so the sketch is "
                 f"less accurate than the exact sum. Try sigma_w2 near {1 / data.rank:.2g}."
@@ -158,37 +168,35 @@ class FourierEstimator(CandidateEstimator):
         return estimate
 
     @property
-    def _has_influence(self) -> bool:
+    def has_influence(self) -> bool:
         return self.density == "normal"
 
-    def _influence(self, data: Dataset, left: Array, right: Array) -> Influence:
+    def influence(self, data: Dataset, left: Array, right: Array) -> Influence:
         if self._solver(data) == "exact":
             return exact_influence(gathered(data), self._kernel(data), left, right)
         return sketched_influence(data, self._sketch(data), left, right)
 
-    def _resampled_eigen(self, data: Dataset, counts: Array) -> tuple[Array, Array]:
+    def resampled_bases(self, data: Dataset, counts: Array, q: int) -> Array:
         # A resample has fewer distinct rows, which must not change the solver.
         pinned, kernel = copy.copy(self), self._kernel(data)
         pinned.solver = self._solver(data)
-        one_by_one = super(FourierEstimator, pinned)._resampled_eigen
+        one_by_one = super(FourierEstimator, pinned).resampled_bases
         if (self.density, pinned.solver) != ("normal", "exact") or (
             data.n_rows > slab_rows(data, kernel)
         ):
-            return one_by_one(data, counts)
+            return one_by_one(data, counts, q)
 
-        def together(batch: Array) -> tuple[Array, Array]:
+        def together(batch: Array) -> Array:
             try:
                 matrices, whitenings = resampled_matrices(data, kernel, batch)
             except np.linalg.LinAlgError:
-                return one_by_one(data, batch)
-            values, vectors = self._eigen(matrices)
-            return values, whitenings @ vectors
+                return one_by_one(data, batch, q)
+            return whitenings @ self.eigen(matrices)[1][:, :, :q]
 
         size = 1 + BATCH_CELLS // (data.n_rows * (data.rank + kernel.width))
         order = np.count_nonzero(counts, axis=1).argsort()  # like with like needs little padding
         batches = (counts[order[start : start + size]] for start in range(0, len(counts), size))
-        values, directions = zip(*threads.map_in_order(together, batches), strict=True)
-        return np.concatenate(values)[order.argsort()], np.concatenate(directions)[order.argsort()]
+        return np.concatenate(list(threads.map_in_order(together, batches)))[order.argsort()]
 
 
 class FC(FourierEstimator):
@@ -201,9 +209,9 @@ class FC(FourierEstimator):
     ----------
     n_components : int, optional
         How many directions to keep. By default all of them.
-    sigma_w2 : float, default 0.1
+    sigma_w2 : float or "auto", default "auto"
         The variance of the frequencies of the whitened predictors. Larger values see finer
-        detail, and more noise. Beyond some 30 predictors, try about ``1 / p``.
+        detail, and more noise. "auto" is 0.1 up to 20 predictors, and then ``2 / p``.
     sigma_t2 : float, default 1.0
         The same for the standardised response. Class labels do not use it.
     density : {"normal", "elliptical", "kde"} or callable, default "normal"
@@ -232,6 +240,8 @@ class FC(FourierEstimator):
         The same for standardised predictors: the ones to read.
     eigenvalues_ : ndarray
         All eigenvalues of the candidate matrix, largest first.
+    sigma_w2_ : float
+        The bandwidth that was used.
     solver_ : {"exact", "sketch"}
         The solver that ran.
 
@@ -253,7 +263,7 @@ class FC(FourierEstimator):
         self,
         n_components: int | None = None,
         *,
-        sigma_w2: float = 0.1,
+        sigma_w2: float | str = "auto",
         sigma_t2: float = 1.0,
         density: Density = "normal",
         solver: str = "auto",
@@ -278,8 +288,8 @@ class FC(FourierEstimator):
         super()._check_params()
         _check_bandwidth("sigma_t2", self.sigma_t2)
 
-    def _kernel(self, data: Dataset) -> PairKernel:
-        return PairKernel(float(self.sigma_w2), float(self.sigma_t2), data.rank, data.response)
+    def bandwidths(self, data: Dataset) -> dict[str, float]:
+        return super().bandwidths(data) | {"sigma_t2": float(self.sigma_t2)}
 
 
 class FM(FourierEstimator):
@@ -299,12 +309,13 @@ class FM(FourierEstimator):
     """
 
     targets_mean = True
+    prefers_permutation = True
 
     def __init__(
         self,
         n_components: int | None = None,
         *,
-        sigma_w2: float = 0.1,
+        sigma_w2: float | str = "auto",
         density: Density = "normal",
         solver: str = "auto",
         n_frequencies: int | None = None,
@@ -322,6 +333,3 @@ class FM(FourierEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.progress = progress
-
-    def _kernel(self, data: Dataset) -> PairKernel:
-        return PairKernel(float(self.sigma_w2), None, data.rank, data.response)

@@ -171,7 +171,7 @@ class FourierSDR(Estimator):
             robust=(whitening, found.B) if found.outlying.count and is_distorted else None,
         )
 
-    def _resampled_bases(self, data: Dataset, counts: Array, q: int) -> Array:
+    def resampled_bases(self, data: Dataset, counts: Array, q: int) -> Array:
         """Directions (B, rank, q) under each row of `counts`, in the coordinates of `data`.
 
         A resample that cannot be fitted gets zeros.

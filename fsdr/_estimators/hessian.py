@@ -11,7 +11,13 @@ from .._data import Block, Dataset
 from .._data.moments import centre
 from .._data.response import Labels
 from .base import Estimate, check_within_rank
-from .candidate import CandidateEstimator, Influence, whitening_share
+from .candidate import (
+    CandidateEstimator,
+    DimensionTests,
+    Influence,
+    kurtosis_inflation,
+    whitening_share,
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,9 @@ class Target:
         if self.trend is not None:
             r -= (block.X - self.mean if centred is None else centred) @ self.trend
         return r
+
+    def weighted_squares(self, block: Block) -> Array:
+        return block.w * self.of(block) ** 2
 
 
 @dataclass(frozen=True)
@@ -154,10 +163,10 @@ class PHD(CandidateEstimator):
             target = Target(target.centre, target.mean, W @ slope)
         return _curvature(data, target)
 
-    def _candidate_matrix(self, data: Dataset) -> Array:
+    def candidate_matrix(self, data: Dataset) -> Array:
         return self._curvature(data).hessian
 
-    def _eigen(self, matrices: Array) -> tuple[Array, Array]:
+    def eigen(self, matrices: Array) -> tuple[Array, Array]:
         values, vectors = np.linalg.eigh(matrices)
         order = (-np.abs(values)).argsort()
         return values[order], vectors[:, order]
@@ -168,17 +177,22 @@ class PHD(CandidateEstimator):
         edge = 2 * data.rank**0.5 + 1  # of the spectrum of a symmetric normal matrix
         return self._decompose(curvature.hessian, edge * (curvature.variance / data.n) ** 0.5)
 
-    def _influence(self, data: Dataset, left: Array, right: Array) -> Influence:
+    def influence(self, data: Dataset, left: Array, right: Array) -> Influence:
         curvature = self._curvature(data)
         if not self.residuals:
             return partial(_hessian_influence, curvature, left, right)
         third = data.sum(partial(_third_moments, left, right), left[:, 0].size) / data.n
         return partial(_residual_influence, curvature, third, left, right)
 
-    def _dimension_tests(self, data: Dataset) -> tuple[Array, Array]:
+    def dimension_tests(self, data: Dataset) -> DimensionTests:
         curvature, rest = self._curvature(data), np.arange(data.rank, 0, -1)
-        tails = np.sort(np.linalg.eigvalsh(curvature.hessian) ** 2).cumsum()[::-1]
-        return (data.n - 1) * tails / (2 * curvature.variance or 1), rest * (rest + 1) // 2
+        values, vectors = self.eigen(curvature.hessian)
+        tails = (values[::-1] ** 2).cumsum()[::-1]
+        return DimensionTests(
+            (data.n - 1) * tails / (2 * curvature.variance or 1),
+            rest * (rest + 1) // 2,
+            kurtosis_inflation(data, vectors, curvature.target.weighted_squares),
+        )
 
 
 def _iterates(curvature: Curvature) -> tuple[Array, Array]:
@@ -236,15 +250,19 @@ class IHT(CandidateEstimator):
         self.n_jobs = n_jobs
 
     @property
-    def _assumption(self) -> str:
+    def assumption(self) -> str:
         return "elliptical"
 
     def _curvature(self, data: Dataset) -> Curvature:
         return _curvature(data, _one_response("IHT", data))
 
-    def _candidate_matrix(self, data: Dataset) -> Array:
+    def candidate_matrix(self, data: Dataset) -> Array:
         rows = _iterates(self._curvature(data))[0]
         return rows.T @ rows
 
-    def _influence(self, data: Dataset, left: Array, right: Array) -> Influence:
+    def sizes(self, data: Dataset) -> Array:
+        """The iterates have unit length, so only the slope's size tells a trend from noise."""
+        return super().sizes(data) * np.square(self._curvature(data).slope).sum()
+
+    def influence(self, data: Dataset, left: Array, right: Array) -> Influence:
         return partial(_iterated_influence, self._curvature(data), left, right)

@@ -1,49 +1,59 @@
 """SIR, SAVE and DR: how the mean and the covariance of X change from one slice of y to another."""
 
+from collections.abc import Iterable
 from functools import partial
+from itertools import chain
+from operator import attrgetter
 from typing import ClassVar
 
 import numpy as np
 
-from .._candidates.slicing import Slices, slice_moments
+from .._candidates.slicing import SliceMoments, excesses, slice_moments
 from .._core.checks import check_count
 from .._core.typing import Array
 from .._data import Block, Dataset
 from .._data.response import MAX_CLASSES
 from .base import Estimate, check_within_rank
-from .candidate import CandidateEstimator, Influence, whitening_share
+from .candidate import (
+    CandidateEstimator,
+    DimensionTests,
+    Influence,
+    kurtosis_inflation,
+    whitening_share,
+)
 
 
-def _between(slices: Slices) -> Array:
+def _between(slices: SliceMoments) -> Array:
     """The covariance of the slice means."""
     return (slices.means.T * slices.shares).dot(slices.means)
 
 
-def _excess(slices: Slices, centred: bool) -> Array:
-    """Each slice's covariance, or its raw second moment, less the identity."""
-    excess = slices.squares - np.eye(slices.means.shape[1])
-    if centred:
-        excess -= slices.means[:, :, None] * slices.means[:, None]
-    return excess
+def _mean_square(batches: Iterable[tuple[Array, Array]]) -> Array:
+    """The sum of share times matrix squared."""
+    total = np.zeros(())
+    for shares, matrices in batches:
+        stacked = (matrices * np.sqrt(shares)[:, None, None]).reshape(-1, matrices.shape[2])
+        total = total + stacked.T @ stacked
+    return total
 
 
-def _mean_square(shares: Array, matrices: Array) -> Array:
-    stacked = (matrices * np.sqrt(shares)[:, None, None]).reshape(-1, matrices.shape[2])
-    return stacked.T @ stacked
-
-
-def _between_influence(slices: Slices, left: Array, right: Array, block: Block) -> Array:
+def _between_influence(slices: SliceMoments, left: Array, right: Array, block: Block) -> Array:
     Z, means = block.Z, slices.means[slices.of(block)]
     direct = (Z @ left) * (means @ right) + (means @ left) * ((Z - means) @ right)
     return direct + whitening_share(Z, _between(slices), left, right)
 
 
 def _mean_square_influence(
-    slices: Slices, centred: bool, left: Array, right: Array, block: Block
+    slices: SliceMoments,
+    batches: list[tuple[Array, Array]],
+    centred: bool,
+    left: Array,
+    right: Array,
+    block: Block,
 ) -> Array:
-    Z, own, excess = block.Z, slices.of(block), _excess(slices, centred)
-    pulled = _mean_square(slices.shares, excess) + 2 * np.tensordot(slices.shares, excess, 1)
-    total = whitening_share(Z, pulled, left, right)
+    Z, own = block.Z, slices.of(block)
+    pulled = _mean_square(batches) + 2 * sum(np.tensordot(*batch, 1) for batch in batches)
+    total, excess = whitening_share(Z, pulled, left, right), chain(*(K for _, K in batches))
     for h, (share, mean, K) in enumerate(zip(slices.shares, slices.means, excess, strict=True)):
         K_left, K_right, rows = K @ left, K @ right, own == h
         total -= share * (Z @ K_left) * (Z @ K_right)
@@ -57,11 +67,17 @@ def _mean_square_influence(
     return total
 
 
-def _directional_influence(slices: Slices, left: Array, right: Array, block: Block) -> Array:
+def _directional_influence(
+    slices: SliceMoments,
+    batches: list[tuple[Array, Array]],
+    left: Array,
+    right: Array,
+    block: Block,
+) -> Array:
     N, Z, means = _between(slices), block.Z, slices.means[slices.of(block)]
     of_trace = ((2 * Z - means) * means - (Z @ N) * Z).sum(axis=1, keepdims=True)
     return 2 * (
-        _mean_square_influence(slices, False, left, right, block)
+        _mean_square_influence(slices, batches, False, left, right, block)
         + _between_influence(slices, left, N @ right + N.trace() * right, block)
         + _between_influence(slices, N @ left, right, block)
         + of_trace * (right.swapaxes(1, 2) @ N @ left)
@@ -96,25 +112,27 @@ class SlicedEstimator(CandidateEstimator):
         super()._check_params()
         check_count("n_slices", self.n_slices, low=2, high=MAX_CLASSES)
 
-    def _slices(self, data: Dataset) -> Slices:
+    def _slices(self, data: Dataset) -> SliceMoments:
         return slice_moments(data, int(self.n_slices), self._needs_squares)
 
-    def _matrix(self, slices: Slices) -> Array:
+    def _matrix(self, data: Dataset, slices: SliceMoments) -> Array:
         raise NotImplementedError
 
     def _null_width(self, n_slices: int, rank: int) -> tuple[float, float]:
         """(m, c) such that n M is about c times a Wishart matrix on m degrees of freedom."""
         raise NotImplementedError
 
-    def _candidate_matrix(self, data: Dataset) -> Array:
-        return self._matrix(self._slices(data))
+    def candidate_matrix(self, data: Dataset) -> Array:
+        return self._matrix(data, self._slices(data))
 
     def estimate(self, data: Dataset) -> Estimate:
         check_within_rank(self.n_components or 0, data)
         slices = self._slices(data)
         width, factor = self._null_width(len(slices.shares), data.rank)
         noise_level = factor * _largest_null_eigenvalue(data.rank, width, data.n)
-        return self._decompose(self._matrix(slices), noise_level, n_slices_=len(slices.shares))
+        return self._decompose(
+            self._matrix(data, slices), noise_level, n_slices_=len(slices.shares)
+        )
 
 
 class SIR(SlicedEstimator):
@@ -157,25 +175,26 @@ class SIR(SlicedEstimator):
     """
 
     _needs_squares = False
+    test_assumption = None  # means, unlike second moments, barely feel the shape of X
 
     @property
-    def _assumption(self) -> str:
+    def assumption(self) -> str:
         return "elliptical"
 
-    def _matrix(self, slices: Slices) -> Array:
+    def _matrix(self, data: Dataset, slices: SliceMoments) -> Array:
         return _between(slices)
 
     def _null_width(self, n_slices: int, rank: int) -> tuple[float, float]:
         return n_slices - 1, 1
 
-    def _influence(self, data: Dataset, left: Array, right: Array) -> Influence:
+    def influence(self, data: Dataset, left: Array, right: Array) -> Influence:
         return partial(_between_influence, self._slices(data), left, right)
 
-    def _dimension_tests(self, data: Dataset) -> tuple[Array, Array]:
+    def dimension_tests(self, data: Dataset) -> DimensionTests:
         slices = self._slices(data)
         q = np.arange(min(data.rank, len(slices.shares) - 1))
-        tails = np.linalg.eigvalsh(self._matrix(slices)).cumsum()[::-1]
-        return data.n * tails[q], (data.rank - q) * (len(slices.shares) - 1 - q)
+        tails = np.linalg.eigvalsh(self._matrix(data, slices)).cumsum()[::-1]
+        return DimensionTests(data.n * tails[q], (data.rank - q) * (len(slices.shares) - 1 - q))
 
 
 class SAVE(SlicedEstimator):
@@ -196,23 +215,30 @@ class SAVE(SlicedEstimator):
     True
     """
 
-    def _matrix(self, slices: Slices) -> Array:
-        return _mean_square(slices.shares, _excess(slices, centred=True))
+    def _matrix(self, data: Dataset, slices: SliceMoments) -> Array:
+        return _mean_square(excesses(data, slices, centred=True))
 
     def _null_width(self, n_slices: int, rank: int) -> tuple[float, float]:
         return (n_slices - 1) * (rank + 1) / 2, 2
 
-    def _influence(self, data: Dataset, left: Array, right: Array) -> Influence:
-        return partial(_mean_square_influence, self._slices(data), True, left, right)
+    def influence(self, data: Dataset, left: Array, right: Array) -> Influence:
+        slices = self._slices(data)
+        batches = list(excesses(data, slices, centred=True))
+        return partial(_mean_square_influence, slices, batches, True, left, right)
 
-    def _dimension_tests(self, data: Dataset) -> tuple[Array, Array]:
+    def dimension_tests(self, data: Dataset) -> DimensionTests:
         """The test of Shao, Cook and Weisberg (2007), for normal predictors."""
         slices = self._slices(data)
-        vectors = np.linalg.eigh(self._matrix(slices))[1]
-        squares = np.tensordot(slices.shares, (vectors.T @ _excess(slices, True) @ vectors) ** 2, 1)
-        tails = squares.cumsum(axis=0).cumsum(axis=1).diagonal()[::-1]
+        vectors = np.linalg.eigh(self._matrix(data, slices))[1]
+        squares = sum(
+            np.tensordot(shares, (vectors.T @ excess @ vectors) ** 2, 1)
+            for shares, excess in excesses(data, slices, centred=True)
+        )
+        tails = np.cumsum(squares, axis=0).cumsum(axis=1).diagonal()[::-1]
         rest = np.arange(data.rank, 0, -1)
-        return data.n / 2 * tails, (len(slices.shares) - 1) * rest * (rest + 1) // 2
+        df = (len(slices.shares) - 1) * rest * (rest + 1) // 2
+        inflation = kurtosis_inflation(data, vectors[:, ::-1], attrgetter("w"))
+        return DimensionTests(data.n / 2 * tails, df, inflation)
 
 
 class DR(SlicedEstimator):
@@ -233,12 +259,14 @@ class DR(SlicedEstimator):
     True
     """
 
-    def _matrix(self, slices: Slices) -> Array:
-        N, squares = _between(slices), _mean_square(slices.shares, _excess(slices, centred=False))
+    def _matrix(self, data: Dataset, slices: SliceMoments) -> Array:
+        N, squares = _between(slices), _mean_square(excesses(data, slices, centred=False))
         return 2 * (squares + N @ N + N.trace() * N)
 
     def _null_width(self, n_slices: int, rank: int) -> tuple[float, float]:
         return (n_slices - 1) * (rank + 1) / 2, 4
 
-    def _influence(self, data: Dataset, left: Array, right: Array) -> Influence:
-        return partial(_directional_influence, self._slices(data), left, right)
+    def influence(self, data: Dataset, left: Array, right: Array) -> Influence:
+        slices = self._slices(data)
+        batches = list(excesses(data, slices, centred=False))
+        return partial(_directional_influence, slices, batches, left, right)

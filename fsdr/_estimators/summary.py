@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.reports import Columns, Report
+from .._core.reports import Report, TableCells
 from .._core.typing import Array
 
 DIRECTIONS_PER_TABLE = 3  # keeps the lines within about 88 characters
@@ -38,16 +38,16 @@ class Summary(Report):
             f"{_count(self.n_samples, 'row')} and {_count(len(self.feature_names), 'predictor')}"
         )
 
-    def _table(self, directions: range, flagged: tuple[int, ...] = ()) -> Columns:
+    def _table(self, directions: range, flagged: tuple[int, ...] = ()) -> TableCells:
         table: dict[str, Sequence[str] | Array] = {"predictor": self.feature_names}
         for heading, values in (("loading", self.loadings), ("corr", self.correlations)):
             table |= {f"{heading} {k + 1}{'*' * (k in flagged)}": values[k] for k in directions}
         return table
 
-    def _columns(self) -> Columns:
+    def _columns(self) -> TableCells:
         return self._table(range(len(self.loadings)))
 
-    def _tables(self) -> Sequence[Columns]:
+    def _tables(self) -> Sequence[TableCells]:
         printed = range(self.n_printed)
         tables = [
             self._table(printed[start : start + DIRECTIONS_PER_TABLE], self.weak_components)

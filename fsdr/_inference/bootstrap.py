@@ -8,11 +8,11 @@ from scipy.special import ndtri
 
 from .._core.checks import check_count, check_positive, check_seed
 from .._core.progress import Progress, track
-from .._core.reports import Columns, Report
+from .._core.reports import Report, TableCells
 from .._core.typing import Array
 from .._data import Dataset
 from .._estimators.base import Estimator, check_within_rank
-from .._estimators.candidate import CandidateEstimator
+from .._estimators.candidate import CandidateEstimator, is_published
 from .inputs import prepared
 from .resampling import check_resamples, fit_all, fit_quietly
 from .variability import ladle, ladle_reach, nested_variability, refitted_variability
@@ -56,11 +56,11 @@ class BootstrapResult(Report):
     def _title(self) -> str:
         return f"Bootstrap of a {self.n_components}-dimensional fit, {len(self.bases):,} resamples"
 
-    def _columns(self) -> Columns:
+    def _columns(self) -> TableCells:
         lower, upper = self.intervals.T
         return {"feature": self.feature_names, "share": self.shares, "lower": lower, "upper": upper}
 
-    def _more_tables(self) -> list[Columns]:
+    def _more_tables(self) -> list[TableCells]:
         return [{"dimension": self.dimensions, "variability": self.variability}]
 
     def _notes(self) -> list[str]:
@@ -212,7 +212,7 @@ def bootstrap(
         check_count("max_components", max_components)
     seed = check_seed(random_state)
     with prepared(estimator, X, y, sample_weight, n_jobs) as data:
-        if isinstance(estimator, CandidateEstimator):
+        if is_published(estimator):
             curve, basis, kept = _published(estimator, data, n_resamples, seed, progress)
         else:
             curve, basis, kept = _refitted(

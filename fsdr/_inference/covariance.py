@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core.reports import Columns, Report
+from .._core.reports import Report, TableCells
 from .._core.typing import Array
 from .._data import Block, Dataset
 from .._data.moments import Moments
 from .._estimators.base import Estimator
-from .._estimators.candidate import CandidateEstimator, Influence
+from .._estimators.candidate import Influence, is_published
 from .inputs import prepared
 
 MAX_COLUMNS = 50  # the covariance then has 2,500 rows and columns
@@ -48,7 +48,7 @@ class CovarianceResult(Report):
     def _title(self) -> str:
         return "Entries of the candidate matrix"
 
-    def _columns(self) -> Columns:
+    def _columns(self) -> TableCells:
         rows, columns = np.triu_indices(len(self.matrix))
         names = self.feature_names
         return {
@@ -107,9 +107,9 @@ def candidate_covariance(
     ((10, 10), (100, 100))
     """
     with prepared(estimator, X, y, sample_weight, n_jobs, streams=True) as data:
-        if not isinstance(estimator, CandidateEstimator):
+        if not is_published(estimator):
             raise TypeError(f"{type(estimator).__name__} has no candidate matrix. Use bootstrap.")
-        if not estimator._has_influence:
+        if not estimator.has_influence:
             raise ValueError(
                 "The covariance is known for density='normal' only. Use bootstrap or wald_test."
             )
@@ -126,8 +126,8 @@ def candidate_covariance(
             frame, axes = data.whitening.matrix, np.eye(data.rank)
             mixing = np.full_like(axes, -0.5)
         left = np.broadcast_to(frame.T, (p, data.rank, p))
-        influence = estimator._influence(data, left, frame[:, :, None])
-        matrix = estimator._candidate_matrix(data)
+        influence = estimator.influence(data, left, frame[:, :, None])
+        matrix = estimator.candidate_matrix(data)
         turning = partial(_frame_influence, axes, mixing, matrix, frame)
         covariance = influence_covariance(data, p * p, influence, turning)
     errors = np.sqrt(np.abs(covariance.diagonal())).reshape(p, p)

@@ -8,11 +8,11 @@ from scipy.special import chdtrc
 
 from .._core.checks import check_choice, check_count, check_positive, check_seed
 from .._core.progress import Progress, track
-from .._core.reports import Columns, Report
+from .._core.reports import Report, TableCells
 from .._core.typing import Array
 from .._data import Dataset
 from .._estimators.base import Estimate, Estimator
-from .._estimators.candidate import CandidateEstimator
+from .._estimators.candidate import is_published
 from .._estimators.fourier import FM
 from .inputs import prepared
 from .permutation import permutation_test
@@ -72,7 +72,7 @@ class DimensionResult(Report):
     def _title(self) -> str:
         return f"Dimension {self.n_components}, by method {self.method!r}"
 
-    def _columns(self) -> Columns:
+    def _columns(self) -> TableCells:
         columns = {
             "dimension": self.dimensions,
             "statistic": self.statistic,
@@ -93,7 +93,7 @@ class DimensionResult(Report):
 
 
 @dataclass(frozen=True)
-class Search:
+class DimensionRules:
     """The settings of one choice of dimension."""
 
     estimator: Any
@@ -117,14 +117,14 @@ class Search:
         return DimensionResult(chosen, method, np.arange(len(pvalues)), pvalues, **columns)
 
     def _asymptotic(self) -> DimensionResult:
-        tests = self.estimator._dimension_tests(self.data)
+        tests = self.estimator.dimension_tests(self.data)
         if tests is None:
             raise ValueError(
                 f"{type(self.estimator).__name__} has no asymptotic test of dimension, as SIR, "
                 "SAVE and PHD do. Use method='permutation'."
             )
-        statistic, df = (column[: self.most] for column in tests)
-        pvalues = chdtrc(df, np.maximum(statistic, 0))
+        pvalues = chdtrc(tests.df, np.maximum(tests.statistic, 0) / tests.inflation)[: self.most]
+        statistic, df = tests.statistic[: self.most], tests.df[: self.most]
         return self._sequence("asymptotic", pvalues, statistic=statistic, df=df)
 
     def _permutation(self) -> DimensionResult:
@@ -161,7 +161,7 @@ class Search:
         return DimensionResult(int(criterion.argmin()), "ladle", np.arange(reach + 1), criterion)
 
     def _bootstrap(self) -> DimensionResult:
-        if isinstance(self.estimator, CandidateEstimator):
+        if is_published(self.estimator):
             curve = self._resample(0)[1]
         else:
             reach = self._within(self.most + 1 if self.most else REFITTED_DIMENSIONS)
@@ -187,7 +187,7 @@ class Search:
     def _cv(self) -> DimensionResult:
         folds = Folds(self.estimator, self.data, self.seed, self.cv, self.given)
         reach, losses, best = self._within(self.data.rank), [folds.null], 0
-        is_nested = isinstance(self.estimator, CandidateEstimator)
+        is_nested = is_published(self.estimator)
         nested = folds.bases(self.estimator, reach) if is_nested else []
         with track(self.progress, reach, "cross-validation") as advance:
             for q in range(1, reach + 1):
@@ -220,14 +220,14 @@ def resolve_method(
     estimator: Estimator, data: Dataset, method: str, argument: str = "method"
 ) -> str:
     check_choice(argument, method, ("auto", *METHODS))
-    is_published = isinstance(estimator, CandidateEstimator)
+    has_matrix = is_published(estimator)
     if method == "auto":
         if _suits_permutation(estimator, data):
             return "permutation"
-        return "cv" if is_published else "criterion"
-    if method == "criterion" and is_published:
+        return "cv" if has_matrix else "criterion"
+    if method == "criterion" and has_matrix:
         raise ValueError(f"{argument}='criterion' is FourierSDR's own. Use {argument}='auto'.")
-    if method in ("asymptotic", "ladle", "permutation") and not is_published:
+    if method in ("asymptotic", "ladle", "permutation") and not has_matrix:
         raise ValueError(
             f"{argument}={method!r} needs a candidate matrix, which {type(estimator).__name__} "
             "does not have. Use 'criterion', 'cv' or 'bootstrap'."
@@ -306,7 +306,7 @@ def select_dimension(
     seed = check_seed(random_state)
     with prepared(estimator, X, y, sample_weight, n_jobs, method == "asymptotic") as data:
         folds = 5 if cv is None else cv
-        search = Search(
+        search = DimensionRules(
             estimator,
             data,
             max_components,

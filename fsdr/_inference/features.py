@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.checks import check_positive
 from .._core.progress import Progress, track
-from .._core.reports import Columns, Report
+from .._core.reports import Report, TableCells
 from .._core.typing import Array
 from .._data import Dataset
 from .._estimators.base import Estimator
@@ -105,7 +105,7 @@ class FeatureTests(Report):
     def _title(self) -> str:
         return f"Score tests of each predictor, on a fit of dimension {self.n_components}"
 
-    def _columns(self) -> Columns:
+    def _columns(self) -> TableCells:
         return {
             "predictor": list(self.features),
             "statistic": self.statistic,
@@ -203,7 +203,7 @@ class FeatureSelection(Report):
             f"{len(self.support)} predictors"
         )
 
-    def _columns(self) -> Columns:
+    def _columns(self) -> TableCells:
         steps = np.arange(1, len(self.path) + 1)
         return {"step": steps, "dropped": list(self.path), "pvalue": self.path_pvalue}
 

@@ -12,7 +12,7 @@ ENOUGH_EXCEEDANCES = 15
 
 
 def _next_eigenvalue(estimator: CandidateEstimator, data: Dataset, q: int) -> float:
-    sizes = np.abs(estimator._eigen(estimator._candidate_matrix(data))[0])
+    sizes = estimator.sizes(data)
     return float(sizes[q]) if q < len(sizes) and sizes[q] > NEGLIGIBLE * sizes[0] else 0.0
 
 

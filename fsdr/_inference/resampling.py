@@ -48,10 +48,7 @@ def refits(
     """
     failures = 0
     for counts in draw_counts(data, n_resamples, seed):
-        if isinstance(estimator, CandidateEstimator):
-            directions = estimator._resampled_eigen(data, counts)[1][:, :, :q]
-        else:
-            directions = estimator._resampled_bases(data, counts, q)
+        directions = estimator.resampled_bases(data, counts, q)
         fitted = directions.any(axis=(1, 2))
         failures += int((~fitted).sum())
         if failures >= n_resamples / 2:

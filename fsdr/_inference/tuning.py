@@ -8,11 +8,11 @@ import numpy as np
 
 from .._core.checks import check_choice, check_positive, check_seed
 from .._core.progress import Advance, Progress, track
-from .._core.reports import Columns, Report
+from .._core.reports import Report, TableCells
 from .._core.typing import Array
 from .._data import Dataset
 from .._estimators.base import Estimator
-from .dimension import Search, resolve_method
+from .dimension import DimensionRules, resolve_method
 from .inputs import prepared, with_params
 from .resampling import check_resamples
 from .validation import Folds, Losses
@@ -58,7 +58,7 @@ class TuningResult(Report):
     def _title(self) -> str:
         return "Best: " + ", ".join(f"{name}={value:g}" for name, value in self.best_params.items())
 
-    def _columns(self) -> Columns:
+    def _columns(self) -> TableCells:
         names = "sigma_w2", "sigma_t2", "n_components", "variability", "score", "eligible"
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
@@ -73,11 +73,11 @@ class _Trials:
     """Settings tried so far, all on the same resamples and the same folds."""
 
     def __init__(
-        self, estimator: Estimator, data: Dataset, names: list[str], n_resamples: int, seed: int
+        self, estimator: Any, data: Dataset, names: list[str], n_resamples: int, seed: int
     ) -> None:
         self._estimator, self._data, self._names = estimator, data, names
         self._n_resamples, self._seed = n_resamples, seed
-        self.start: Point = tuple(float(getattr(estimator, name)) for name in names)
+        self.start: Point = tuple(estimator.bandwidths(data).values())
         self.folds = Folds(estimator, data, seed)
         self.tried: dict[tuple[int, Point], tuple[float, Losses]] = {}
 
@@ -86,7 +86,9 @@ class _Trials:
 
     def dimension(self, point: Point, method: str) -> int:
         estimator = with_params(self._estimator, **self.params(point))
-        return max(Search(estimator, self._data, seed=self._seed).run(method).n_components, 1)
+        return max(
+            DimensionRules(estimator, self._data, seed=self._seed).run(method).n_components, 1
+        )
 
     def _trial(self, q: int, point: Point) -> tuple[float, Losses]:
         if (q, point) not in self.tried:

@@ -8,10 +8,10 @@ from scipy.special import chdtrc
 
 from .._core.checks import check_seed
 from .._core.progress import Progress
-from .._core.reports import Columns, Report
+from .._core.reports import Report, TableCells
 from .._data import Dataset
 from .._estimators.base import Estimator, check_within_rank
-from .._estimators.candidate import CandidateEstimator
+from .._estimators.candidate import CandidateEstimator, is_published
 from .assumptions import breaks_assumption
 from .hypothesis import of_contrast, of_features
 from .inputs import prepared
@@ -45,7 +45,7 @@ class WaldResult(Report):
     def _title(self) -> str:
         return "Wald test"
 
-    def _columns(self) -> Columns:
+    def _columns(self) -> TableCells:
         return {
             "test": ["chi-square"],
             "statistic": [self.statistic],
@@ -58,7 +58,7 @@ class WaldResult(Report):
 
 
 def _check_estimator(estimator: Estimator) -> None:
-    if not isinstance(estimator, CandidateEstimator):
+    if not is_published(estimator):
         raise TypeError(
             "wald_test takes a published estimator (FC, FM, SIR, SAVE, DR, PHD or IHT), and would "
             f"not hold its level on {type(estimator).__name__}. Use feature_tests."
@@ -71,10 +71,10 @@ def _check_estimator(estimator: Estimator) -> None:
 
 
 def _caution(estimator: CandidateEstimator, data: Dataset) -> str | None:
-    if not breaks_assumption(data, estimator._assumption):
+    if not breaks_assumption(data, estimator.assumption):
         return None
     return (
-        f"The predictors are clearly not {estimator._assumption}, so {type(estimator).__name__}'s "
+        f"The predictors are clearly not {estimator.assumption}, so {type(estimator).__name__}'s "
         "directions can involve a predictor that y does not depend on. To ask which predictors "
         "matter, use feature_tests."
     )
@@ -139,12 +139,13 @@ def wald_test(
     >>> fsdr.wald_test(fsdr.SIR(2), X, y, features=[4, 5]).df
     4
     """
-    _check_estimator(estimator)
     if (features is None) == (contrast is None):
         raise ValueError("Give either features or contrast, to say what to test.")
     check_resamples(n_resamples)
-    seed, q = check_seed(random_state), estimator.n_components or 0
+    seed = check_seed(random_state)
     with prepared(estimator, X, y, sample_weight, n_jobs, streams=True) as data:
+        _check_estimator(estimator)
+        q = estimator.n_components or 0
         check_within_rank(q, data)
         contrasts, claim = (
             of_features(data, features) if contrast is None else of_contrast(data, contrast, q)
@@ -161,7 +162,7 @@ def wald_test(
                 "the number of rows. Test fewer predictors."
             )
         test, draws = (estimator, data, contrasts, q), (n_resamples, seed, progress)
-        if not estimator._has_influence:
+        if not estimator.has_influence:
             statistic = resampled_statistic(*test, *draws)
         elif corrected:
             statistic = corrected_statistic(*test, *draws)

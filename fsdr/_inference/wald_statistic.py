@@ -52,7 +52,7 @@ def plug_in_statistic(
     The fit leans toward its most influential rows, which hides their influence. `at_null` undoes
     that by turning the matrix until the hypothesis holds.
     """
-    moves = Perturbation.of(estimator._candidate_matrix(data), q)
+    moves = Perturbation.of(estimator.candidate_matrix(data), q)
     basis, rest = moves.left, moves.left_rest
     if at_null:
         basis = _orthogonal_to(basis, contrasts)
@@ -63,7 +63,7 @@ def plug_in_statistic(
         through_right, through_left = moves.factors(a)
         left.append(rest @ moves.left_rest.T @ (sign * through_right + through_left).T @ turned)
     right = basis.T[:, :, None]
-    influence = estimator._influence(data, np.array(left), right)
+    influence = estimator.influence(data, np.array(left), right)
     covariance = influence_covariance(
         data, q * contrasts.shape[1], influence, partial(_unwhitening, contrasts, right)
     )
@@ -127,7 +127,7 @@ def resampled_statistic(
     df = q * contrasts.shape[1]
     if n_resamples < 10 * df:
         raise ValueError(f"A test on {df} degrees of freedom needs n_resamples >= {10 * df}.")
-    basis = Perturbation.of(estimator._candidate_matrix(data), q).left
+    basis = Perturbation.of(estimator.candidate_matrix(data), q).left
     with track(progress, n_resamples, "bootstrap") as advance:
         draws = [
             (basis.T @ bases @ bases.swapaxes(1, 2) @ contrasts).reshape(-1, df)

@@ -66,7 +66,7 @@ def _chosen(model: Estimator, components: int | Sequence[int] | None, ax: Any) -
     return chosen
 
 
-def _view(model: Estimator, X: Any, y: Any, chosen: list[int]) -> tuple[Array, draw.Response]:
+def _view(model: Estimator, X: Any, y: Any, chosen: list[int]) -> tuple[Array, draw.Outcome]:
     """The rows' projections, one direction a row, and their response."""
     table = Table(X, y, response=model.response_)
     if table.length == 0:
@@ -75,9 +75,9 @@ def _view(model: Estimator, X: Any, y: Any, chosen: list[int]) -> tuple[Array, d
     name = name if isinstance(name, str) and name else "y"
     if table.y.is_labels:
         labels = Labels(ClassTotals.of(values, np.ones(len(values))).totals)
-        response = draw.Response(name, labels.encode(values), list(map(str, labels.classes)))
+        response = draw.Outcome(name, labels.encode(values), list(map(str, labels.classes)))
     elif values.shape[1] == 1:
-        response = draw.Response(name, values[:, 0], None)
+        response = draw.Outcome(name, values[:, 0], None)
     else:
         raise ValueError(f"y has {values.shape[1]} columns. Pass the one to draw.")
     return model.project("default", X, chosen).T, response

@@ -18,7 +18,7 @@ CELLS = 100  # along each side of a shaded grid
 TAIL = 0.0005  # the share of rows at each end that may not stretch a shaded grid
 
 
-class Response(NamedTuple):
+class Outcome(NamedTuple):
     name: str
     values: Array  # numbers, or positions in `classes`
     classes: list[str] | None
@@ -117,7 +117,7 @@ def _jittered(values: Array) -> Array:
     return values + np.diff(levels).min() * np.random.default_rng(0).uniform(-0.3, 0.3, len(values))
 
 
-def cloud(ax: Any, along: Array, response: Response) -> None:
+def cloud(ax: Any, along: Array, response: Outcome) -> None:
     if len(along) <= MAX_POINTS:
         ax.scatter(along, _jittered(response.values), **_point_style(len(along)))
     else:
@@ -127,7 +127,7 @@ def cloud(ax: Any, along: Array, response: Response) -> None:
     ax.set_ylabel(response.name, parse_math=False)
 
 
-def surface(ax: Any, across: Array, up: Array, response: Response) -> None:
+def surface(ax: Any, across: Array, up: Array, response: Outcome) -> None:
     values = response.values
     # A long tail would otherwise leave one colour for all the other rows.
     low, high = np.quantile(values, [0.01, 0.99])
@@ -147,7 +147,7 @@ def _colours(count: int) -> Array:
     return colormaps["tab10" if count <= 10 else "tab20"](np.arange(count))
 
 
-def _legend(ax: Any, response: Response) -> None:
+def _legend(ax: Any, response: Outcome) -> None:
     from matplotlib.patches import Patch
 
     classes = response.classes or []
@@ -169,7 +169,7 @@ def _legend(ax: Any, response: Response) -> None:
         text.set(text=_short(name), parse_math=False)
 
 
-def class_strips(ax: Any, along: Array, response: Response, labelled: bool) -> None:
+def class_strips(ax: Any, along: Array, response: Outcome, labelled: bool) -> None:
     """A strip for each class: its points, jittered, or shading by its own density."""
     codes, classes = response.values, response.classes or []
     if len(along) <= MAX_POINTS:
@@ -188,7 +188,7 @@ def class_strips(ax: Any, along: Array, response: Response, labelled: bool) -> N
     ax.set_ylabel(response.name if labelled else "", parse_math=False)
 
 
-def class_points(ax: Any, across: Array, up: Array, response: Response) -> None:
+def class_points(ax: Any, across: Array, up: Array, response: Outcome) -> None:
     rng, codes = np.random.default_rng(0), response.values
     sizes, shown = np.bincount(codes), np.arange(len(codes))
     if len(codes) > MAX_POINTS:
