@@ -51,7 +51,9 @@ def test_integer_weights_give_the_resamples_of_repeated_rows(sample):
 
 def test_huge_weights_narrow_the_intervals_without_being_expanded(sample):
     plain = fsdr.bootstrap(fsdr.SIR(2), *sample, n_resamples=50)
-    heavy = fsdr.bootstrap(fsdr.SIR(2), *sample, n_resamples=50, sample_weight=np.full(150, 10**8))
+    counting = fsdr.SIR(2)
+    counting.weight_kind = "counts"
+    heavy = fsdr.bootstrap(counting, *sample, n_resamples=50, sample_weight=np.full(150, 10**8))
     assert 0.5e-4 < np.ptp(heavy.intervals[0]) / np.ptp(plain.intervals[0]) < 2e-4
 
 
@@ -128,9 +130,7 @@ def test_results_repeat_on_any_threads_and_leave_the_estimator_alone(function, s
 
 
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
-def test_fractional_weights_and_foreign_estimators_are_refused(function, sample):
-    with pytest.raises(ValueError, match=r"1\.5 in row 0"):
-        function(fsdr.FC(2), *sample, sample_weight=np.full(150, 1.5))
+def test_foreign_estimators_are_refused(function, sample):
     with pytest.raises(TypeError, match="FC"):
         function("pca", *sample)
 

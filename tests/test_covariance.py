@@ -70,6 +70,7 @@ def test_the_matrix_is_the_one_that_r_computes(golden_sample, expected):
 
 
 def assert_matches_differences(estimator, X, y, whitened):
+    estimator.weight_kind = "counts"
     weights = np.full(len(X), 1e9)
     result = fsdr.candidate_covariance(estimator, X, y, whitened=whitened, sample_weight=weights)
     truth = differenced_covariance(estimator, X, y, whitened)

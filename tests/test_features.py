@@ -116,7 +116,6 @@ def test_dask_gives_the_same_statistics():
     [
         ({"feature_groups": [[0, 1], [1, 2]]}, "more than once"),
         ({"feature_groups": [["height"]]}, "not a column"),
-        ({"sample_weight": np.full(500, 1.5)}, "integers"),
         ({"alpha": 1.0}, "alpha"),
     ],
 )

@@ -220,8 +220,6 @@ BAD_INPUT = {
     "sample_weight holds NaN": lambda: (X, Y, ONES * np.nan),
     "sample_weight must have one entry": lambda: (X, Y, ONES[1:]),
     "all weights are zero": lambda: (X, Y, 0 * ONES),
-    "sample_weight sums to 1.*rescale": lambda: (X, Y, ONES / len(Y)),
-    "sample_weight sums to 6": lambda: (X, Y, ONES / 50),
     "Too few rows to whiten X: 6 ": lambda: (X[:6], Y[:6]),
     "Too few rows to whiten X: 30 ": lambda: (np.resize(X.ravel()[1:], (30, 9000)), Y[:30]),
     "Too few rows to whiten X: 4 ": lambda: (X, Y, 100 * (np.arange(len(Y)) < 4)),

@@ -175,7 +175,7 @@ def test_merged_moments_keep_their_digits():
     X, y = sample(100_000)
     X = np.round(X * 64) / 64  # so that the shift is exact
     weights = np.random.default_rng(0).random(len(y))
-    data = survey(Table(X + 2.0**30, y, weights))
+    data = survey(Table(X + 2.0**30, y, weights), weight_kind="counts")
     centred = X - np.average(X, axis=0, weights=weights)
     assert_allclose(data.moments.scatter[:5, :5], centred.T * weights @ centred, atol=1e-3)
 

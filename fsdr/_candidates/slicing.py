@@ -72,14 +72,14 @@ def _response_of(block: Block) -> list[tuple[Array, Array]]:
 
 
 def _edges(data: Dataset, n_slices: int) -> list[Array]:
-    centres = data.moments.mean[data.source.width :]
+    centres = data.response.mean  # type: ignore[union-attr]
     if len(centres) > MAX_RESPONSE_COLUMNS:
         raise ValueError(
             f"y has {len(centres)} columns, and slicing takes at most {MAX_RESPONSE_COLUMNS}. "
             "Use FourierSDR or FC, which need no slices."
         )
     if data.n_rows <= EXACT_ROWS and data.in_memory and data.table.weights is None:
-        y, weights = data.table.y.rows(0, data.n_rows), None
+        y, weights = data.response.encode(data.table.y.rows(0, data.n_rows)), None
     elif data.n_rows <= EXACT_ROWS:
         y, weights = map(np.concatenate, zip(*data.sum(_response_of), strict=True))
     else:
@@ -142,8 +142,7 @@ def _merge(totals: Array, is_ordered: bool, least: float) -> Array:
         if merged.any():
             return merged
     raise ValueError(
-        "y cannot be cut into two slices of at least 2 rows: nearly all of its values are equal. "
-        "If the rows are weighted, rescale the weights to sum to the number of rows."
+        "y cannot be cut into two slices of at least 2 rows: nearly all of its values are equal."
     )
 
 

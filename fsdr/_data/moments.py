@@ -25,15 +25,17 @@ class Moments:
 
     total: float
     mean: Array
-    scatter: Array
+    scatter: Array  # a matrix, or only its diagonal
 
     @classmethod
-    def of(cls, values: Array, weights: Array) -> "Moments":
+    def of(cls, values: Array, weights: Array, diagonal: bool = False) -> "Moments":
         total = float(weights.sum())
         mean = weights.dot(values) / total
         centred = centre(values, mean)
         # What is left of the mean is its rounding error, which matters when it dwarfs the spread.
         drift = weights.dot(centred) / total
+        if diagonal:
+            return cls(total, mean + drift, weights.dot(centred**2) - total * drift**2)
         scatter = kernels().gram(centred, centred, weights) - (total * drift)[:, None] * drift
         return cls(total, mean + drift, scatter)
 
@@ -41,5 +43,6 @@ class Moments:
         total, gap = self.total + other.total, other.mean - self.mean
         share = other.total / total
         with np.errstate(over="ignore", invalid="ignore"):  # the survey names the column
-            scatter = self.scatter + other.scatter + np.outer(gap * (self.total * share), gap)
+            product = np.outer if self.scatter.ndim == 2 else np.multiply
+            scatter = self.scatter + other.scatter + product(gap * (self.total * share), gap)
         return Moments(total, self.mean + gap * share, scatter)

@@ -112,6 +112,16 @@ class Predictors:
                 f"{argument} has {self.width:,} columns, and the limit is {MAX_COLUMNS:,}."
             )
 
+    @classmethod
+    def of_column(cls, data: Any, argument: str) -> "Predictors":
+        """A vector as a table of one column."""
+        values = as_array(data, argument)
+        if values.ndim != 1:
+            raise ValueError(
+                f"{argument} must have one entry for each row; got shape {values.shape}."
+            )
+        return cls(values[:, None], argument)
+
     def _read_schema(self, frame: Any) -> bool:
         """Check the columns' names and types, and say whether all are float32."""
         labels = frame.column_names if hasattr(type(frame), "column_names") else frame.columns

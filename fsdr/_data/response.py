@@ -1,37 +1,89 @@
-"""Read the response as numeric columns or as class labels."""
+"""Read the response as numeric columns, class labels or censored times."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from numbers import Number
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._core.checks import check_choice
 from .._core.typing import Array
-from .predictors import Predictors, as_array, is_frame, refuse_lazy, row_slice
+from .predictors import Predictors, as_array, is_dask, is_frame, refuse_lazy, row_slice
+from .rows import factorize as factorize
+from .rows import is_missing
 
 MAX_CLASSES = 10_000
+FEW_COLUMNS = 8
+CENSORED = np.dtype([("event", bool), ("time", np.float64)])
+# A Dask frame cannot hold a structured type, so these columns stand for one.
+CENSORED_COLUMNS = ["censored: time", "censored: event"]
 
 
-def factorize(labels: Array) -> tuple[list[Hashable], Array]:
-    """The distinct labels, and each row's position among them."""
-    if labels.dtype.kind != "O":
-        # Looking rows up among the labels of a few is much quicker than sorting them all.
-        distinct = np.unique(labels[:: 1 + len(labels) // 256])
-        codes = distinct.searchsorted(labels)
-        missed = labels[distinct.take(codes, mode="clip") != labels]
-        if len(missed):
-            distinct = np.union1d(distinct, missed)
-            codes = distinct.searchsorted(labels)
-        return distinct.tolist(), codes
-    position = {label: code for code, label in enumerate(dict.fromkeys(labels))}
-    return list(position), np.fromiter(map(position.__getitem__, labels), np.intp, len(labels))
+def _check_censored(values: Array, start: int = 0) -> Array:
+    """Refuse (time, event) columns that cannot be such."""
+    time, event = values.T
+    for name, column, is_valid, rule in (
+        ("time", time, (time >= 0) & (time < np.inf), "finite and not negative"),
+        ("event", event, (event == 0) | (event == 1), "1 or True for a failure, and otherwise 0"),
+    ):
+        if not is_valid.all():
+            row = is_valid.argmin()
+            raise ValueError(f"{name} must be {rule}; got {column[row]:g} in row {start + row}.")
+    return values
 
 
-def _is_missing(label: Any) -> bool:
-    differs = label != label  # pandas' NA answers with NA
-    return label is None or not isinstance(differs, bool | np.bool_) or bool(differs)
+def _censored_frame(time: Any, event: Any) -> Any:
+    y = censored(time, event)
+    columns = dict(zip(CENSORED_COLUMNS, (y["time"], y["event"]), strict=True))
+    return time.to_frame().iloc[:, :0].assign(**columns)
+
+
+def censored(time: Any, event: Any) -> Any:
+    """Make a response of right-censored times, for `FourierSDR`.
+
+    Parameters
+    ----------
+    time : array-like or Dask collection of shape (n,)
+        The time of failure, or the last time at which the row was known not to have failed.
+    event : array-like or Dask collection of shape (n,)
+        True or 1 where the failure was observed, and False or 0 where the time is censored.
+
+    Returns
+    -------
+    A structured array with the fields ``event`` and ``time``, as scikit-survival's. For Dask
+    arrays it is a Dask array, and for Dask series a Dask frame, which `fit` reads alike.
+
+    Examples
+    --------
+    >>> import fsdr
+    >>> fsdr.censored([5, 8.5], [1, 0]).tolist()
+    [(True, 5.0), (False, 8.5)]
+    """
+    if is_dask(time) and is_dask(event):
+        if hasattr(type(time), "chunks") != hasattr(type(event), "chunks"):
+            raise TypeError("time and event must both be Dask arrays, or both Dask series.")
+        if not hasattr(type(time), "chunks"):
+            meta = _censored_frame(time._meta, event._meta)
+            return time.map_partitions(_censored_frame, event, meta=meta)
+        from dask.array import blockwise
+
+        return blockwise(censored, "i", time, "i", event, "i", meta=np.empty(0, CENSORED))
+    columns = [Predictors.of_column(time, "time"), Predictors.of_column(event, "event")]
+    n, other = (column.length for column in columns)
+    if n != other:
+        raise ValueError(f"time and event have unequal lengths: {n:,} and {other:,} rows.")
+    y = np.empty(n, CENSORED)
+    y["time"], y["event"] = _check_censored(np.hstack([each.rows(0, n) for each in columns])).T
+    return y
+
+
+def _is_censored(y: Any) -> bool:
+    if is_frame(y):
+        return y.shape[1] == 2 and [each for each in y.columns if type(each) is str] == (
+            CENSORED_COLUMNS
+        )
+    return isinstance(y, np.ndarray) and y.dtype.names is not None
 
 
 def _has_categorical_type(column: Any) -> bool:
@@ -45,7 +97,7 @@ def _holds_labels(column: Any) -> bool:
     if head.dtype.kind != "O":
         return head.dtype.kind in "bUST"
     # One number is enough, so that "n/a" among measurements is an error and not a class.
-    kinds = {type(cell) for cell in head if not _is_missing(cell)}
+    kinds = {type(cell) for cell in head if not is_missing(cell)}
     return bool(kinds) and not any(
         issubclass(kind, Number) or not issubclass(kind, Hashable) for kind in kinds - {bool}
     )
@@ -55,7 +107,7 @@ class ResponseColumn:
     """The caller's y, left in its storage until rows are asked for."""
 
     def __init__(self, y: Any, response: str) -> None:
-        check_choice("response", response, ("auto", "numeric", "labels"))
+        check_choice("response", response, ("auto", "numeric", "labels", "censored"))
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
         refuse_lazy(y, "y")
@@ -68,26 +120,47 @@ class ResponseColumn:
                 raise ValueError(f"y must be a vector or a 2D table; got shape {y.shape}.")
             if y.shape[1:] == (1,):
                 y = y[:, 0]
-        is_vector = len(y.shape) == 1
-        self.is_labels = response == "labels" or (
-            response == "auto" and is_vector and (is_categorical or _holds_labels(y))
-        )
-        if self.is_labels and not is_vector:
+        self.length, self._data, is_vector = len(y), y, len(y.shape) == 1
+        if _is_censored(y):
+            if response not in ("auto", "censored"):
+                raise ValueError(f"y holds censored times, and response is {response!r}.")
+            response = "censored"
+        elif response == "auto":
+            is_labels = is_vector and (is_categorical or _holds_labels(y))
+            response = "labels" if is_labels else "numeric"
+        self.kind, self.width = response, 1
+        if response == "censored" and _is_censored(y) and is_vector:
+            fields = [y.dtype[name] for name in y.dtype.names]
+            if len(fields) != 2 or fields[0].kind != "b" or fields[1].kind not in "iuf":
+                raise TypeError(
+                    "A structured y must hold a boolean event and then a time, as "
+                    f"fsdr.censored(time, event) does; got {y.dtype}."
+                )
+            self._parts = [Predictors(y[name][:, None], "y") for name in y.dtype.names[::-1]]
+        elif response != "labels":
+            self._parts = [Predictors.of_column(y, "y") if is_vector else Predictors(y, "y")]
+        elif not is_vector:
             raise ValueError(f"Class labels must be one column; y has {y.shape[1]}.")
-        self.length = len(y)
-        self._labels = y
-        if not self.is_labels:
-            self.numbers = Predictors(as_array(y, "y")[:, None] if is_vector else y, "y")
+        if response != "labels":
+            self.width = sum(part.width for part in self._parts)
+        if response == "censored" and self.width != 2:
+            raise ValueError("y must hold censored times. Pass fsdr.censored(time, event).")
 
     @property
-    def kind(self) -> str:
-        return "labels" if self.is_labels else f"{self.numbers.width} column(s) of numbers"
+    def is_labels(self) -> bool:
+        return self.kind == "labels"
+
+    def __str__(self) -> str:
+        kinds = {"labels": "labels", "censored": "censored times"}
+        return kinds.get(self.kind, f"{self.width} column(s) of numbers")
 
     def rows(self, start: int, stop: int) -> Array:
         """Finite float64 columns, or the labels as they were given."""
-        if not self.is_labels:
-            return self.numbers.finite_rows(start, stop)
-        labels = row_slice(self._labels, start, stop)
+        if self.kind == "numeric":
+            return self._parts[0].finite_rows(start, stop)
+        if self.kind == "censored":
+            return _check_censored(np.hstack([p.rows(start, stop) for p in self._parts]), start)
+        labels = row_slice(self._data, start, stop)
         if hasattr(labels, "factorize"):  # or pandas would build a string for every row
             codes, distinct = labels.factorize(use_na_sentinel=False)
             return np.asarray(distinct)[codes]
@@ -110,7 +183,7 @@ class ClassTotals:
     @classmethod
     def of(cls, labels: Array, weights: Array) -> "ClassTotals":
         distinct, codes = factorize(labels)
-        if any(map(_is_missing, distinct)):
+        if any(map(is_missing, distinct)):
             raise ValueError("y holds NaN or a missing label. Drop those rows.")
         return cls(dict(zip(distinct, np.bincount(codes, weights).tolist(), strict=True)))
 
@@ -125,8 +198,30 @@ class ClassTotals:
 class Numeric:
     """A numeric response: each column's mean and standard deviation."""
 
+    kind: ClassVar[str] = "numeric"
     mean: Array
     scale: Array
+    varying: Array | None = None  # the caller's columns that are used, if some are constant
+    resembles_censored: bool = False  # whether it is a column of times and one of 0s and 1s
+
+    def encode(self, y: Array) -> Array:
+        return y if self.varying is None else y.take(self.varying, axis=1)
+
+    def standardize(self, y: Array) -> Array:
+        return (y - self.mean) / self.scale
+
+    def few_columns(self, y: Array) -> Array:
+        """A few columns of numbers that describe the caller's y."""
+        return self.encode(y)[:, :FEW_COLUMNS].copy()
+
+
+@dataclass(frozen=True)
+class Censored:
+    """Right-censored times, as the columns (time, event), with their means and deviations."""
+
+    kind: ClassVar[str] = "censored"
+    mean: Array
+    scale: Array  # 1 for the event, if nothing is censored
 
     def encode(self, y: Array) -> Array:
         return y
@@ -134,9 +229,14 @@ class Numeric:
     def standardize(self, y: Array) -> Array:
         return (y - self.mean) / self.scale
 
+    def few_columns(self, y: Array) -> Array:
+        return y.copy()
+
 
 class Labels:
     """A categorical response: its classes in sorted order, and the weight of each."""
+
+    kind: ClassVar[str] = "labels"
 
     def __init__(self, totals: dict[Any, float]) -> None:
         self.classes: Sequence[Any]
@@ -159,3 +259,12 @@ class Labels:
         indicators = np.tile(-self.totals / self.totals.sum(), (len(y), 1))
         indicators[np.arange(len(y)), y] += 1
         return indicators
+
+    def few_columns(self, y: Array) -> Array:
+        codes = self.encode(y)
+        if len(self.totals) > FEW_COLUMNS:
+            return np.cos(codes[:, None] * np.arange(1.0, FEW_COLUMNS + 1))
+        return np.eye(len(self.totals))[codes]
+
+
+Response = Numeric | Labels | Censored

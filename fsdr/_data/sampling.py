@@ -9,20 +9,12 @@ import numpy as np
 from .._core.typing import Array
 from .moments import centre
 from .reduction import Whitening
-from .response import Labels, Numeric
-from .sources.table import Rows, Source, join
+from .response import Labels, Response
+from .rows import Rows, join, scramble
+from .sources.table import Source
 
 Boost = Callable[[Array], Array]  # from encoded responses to a factor on each row's chance
 Tickets = Callable[[Rows], Array]  # a number in [0, 1) for each row: below its chance, it is kept
-
-
-def scramble(integers: Array, seed: int) -> Array:
-    """Random-looking 64-bit integers, from the SplitMix64 mixing function."""
-    state = integers.astype(np.uint64) + np.uint64((int(seed) * 0xD1B54A32D192ED03 + 1) % 2**64)
-    state *= np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
-    return state ^ (state >> np.uint64(31))
 
 
 def by_position(seed: int, rows: Rows) -> Array:
@@ -45,7 +37,7 @@ def by_content(whitening: Whitening, seed: int, rows: Rows) -> Array:
 
 
 def _thin(
-    response: Numeric | Labels, share: float, tickets: Tickets, boost: Boost | None, rows: Rows
+    response: Response, share: float, tickets: Tickets, boost: Boost | None, rows: Rows
 ) -> list[Rows]:
     chance = share * rows.w
     if boost:
@@ -57,12 +49,11 @@ def _thin(
     chance = np.minimum(chance, 1)
     # Only many rows with one ticket can reach this cap, which keeps the sample bounded.
     kept = np.flatnonzero(tickets(rows) < chance)[: int(4 * chance.sum()) + 64]
-    weights = rows.w[kept] / chance[kept]
-    return [Rows(rows.X[kept], rows.y[kept], weights, rows.index[kept])]
+    return [rows.take(kept)._replace(w=rows.w[kept] / chance[kept])]
 
 
 def draw(
-    source: Source, response: Numeric | Labels, share: float, tickets: Tickets, boost: Boost | None
+    source: Source, response: Response, share: float, tickets: Tickets, boost: Boost | None
 ) -> Rows:
     """Keep each row with chance `share` times its weight, and divide its weight by that chance."""
     return join(source.sum(partial(_thin, response, share, tickets, boost)))

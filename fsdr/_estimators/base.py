@@ -14,9 +14,9 @@ from .._core.checks import check_count
 from .._core.stored import Stored
 from .._core.typing import Array
 from .._data import Chunks, Dataset, Predictors, Source, Whitening, source_of, survey
-from .._data.dataset import default_names
 from .._data.predictors import Columns, is_dask, is_frame
-from .._data.response import Labels
+from .._data.response import Labels, Numeric
+from .._data.surveying import default_names
 from .projection import as_frame, check_same_columns, project, project_few
 from .sklearn import SklearnTransformer
 from .summary import Summary
@@ -63,9 +63,9 @@ def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
         "n_features_in_": len(whitening.mean),
         "n_samples_": data.n,
         "redundant_features_": np.flatnonzero(~whitening.matrix.any(axis=1)),
-        "response_": "labels" if data.is_labels else "numeric",
+        "response_": data.response.kind,
         "weak_components_": estimate.weak,
-        "notes_": estimate.warnings + estimate.notes,
+        "notes_": estimate.warnings + estimate.notes + data.design.notes,
     }
     if isinstance(data.response, Labels):
         fitted["classes_"] = np.array(data.response.classes, dtype=object)
@@ -80,6 +80,9 @@ class Estimator(SklearnTransformer, Stored):
     _ddof: ClassVar[int] = 0
     targets_mean = False  # whether it estimates the mean subspace or the central one
     has_candidate_matrix: ClassVar[bool] = False
+    takes_censored: ClassVar[bool] = False  # whether y may be censored times
+    weight_kind: str = "auto"
+    row_order: str = "auto"
     n_components: Any
     response: str
     n_jobs: int | None
@@ -106,8 +109,19 @@ class Estimator(SklearnTransformer, Stored):
         raise NotImplementedError
 
     def survey(self, source: Source) -> Dataset:
+        """Check the arguments and the rows, and read them as this estimator does."""
         self._check_params()
-        return survey(source, self._ddof)
+        if source.response_kind == "censored" and not self.takes_censored:
+            raise ValueError(f"{type(self).__name__} cannot fit censored times. Use FourierSDR.")
+        data = survey(source, self._ddof, self.weight_kind, self.row_order)
+        y = data.response
+        if self.response == "auto" and isinstance(y, Numeric) and y.resembles_censored:
+            raise ValueError(
+                "y has two columns that look like a time and an event. For censored times, pass "
+                "fsdr.censored(time, event) to FourierSDR. For two numeric responses, set "
+                "response='numeric'."
+            )
+        return data
 
     def _fit_source(self, source: Source) -> Self:
         with threads.budget(self.n_jobs):
@@ -120,18 +134,21 @@ class Estimator(SklearnTransformer, Stored):
         self.__dict__ = self._settings() | fitted
         return self
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Find the directions.
 
         Parameters
         ----------
         X : array, memory map, data frame or Dask collection of shape (n, p)
         y : array-like of shape (n,) or (n, k)
-            Numbers, or one column of class labels. Rows are paired with X's by position.
+            Numbers, one column of class labels, or `censored` times. Rows are paired with X's by
+            position.
         sample_weight : array-like of shape (n,), optional
-            Frequencies: weight 2 is the row twice.
+            Counts or sampling weights, as `weight_kind` says.
+        groups : array-like of shape (n,), optional
+            Labels: the rows that share one are a single independent unit.
         """
-        return self._fit_source(source_of(X, y, sample_weight, self.response))
+        return self._fit_source(source_of(X, y, sample_weight, self.response, groups))
 
     def fit_chunks(self, make_chunks: Callable[[], Iterable[Any]]) -> Self:
         """Find the directions from rows that are read a chunk at a time.
@@ -139,8 +156,9 @@ class Estimator(SklearnTransformer, Stored):
         Parameters
         ----------
         make_chunks : callable
-            Returns a fresh iterator of ``(X, y)`` or ``(X, y, weight)``, as arrays or data
-            frames. It is called once for each pass, and must give the same rows every time.
+            Returns a fresh iterator of ``(X, y)``, ``(X, y, weight)`` or ``(X, y, weight,
+            groups)``, as arrays or data frames. The weight may be None. It is called once for
+            each pass, and must give the same rows every time.
 
         Examples
         --------
@@ -197,9 +215,11 @@ class Estimator(SklearnTransformer, Stored):
                 f"{self.n_features_in_} features as input."
             )
 
-    def fit_transform(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+    def fit_transform(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None
+    ) -> Any:
         """Fit, and project the same rows."""
-        return self.fit(X, y, sample_weight).transform(X)
+        return self.fit(X, y, sample_weight, groups=groups).transform(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Name the projections after the estimator: ``sir0``, ``sir1`` and so on."""
@@ -246,6 +266,7 @@ class Estimator(SklearnTransformer, Stored):
             loadings=self.standardized_components_,
             correlations=self.correlations_,
             eigenvalues=getattr(self, "eigenvalues_", None),
+            response=self.response_,
             classes=getattr(self, "classes_", None),
             redundant_features=tuple(names[j] for j in self.redundant_features_),
             weak_components=self.weak_components_,

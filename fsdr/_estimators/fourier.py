@@ -23,7 +23,6 @@ from .._core.checks import check_choice, check_count, check_positive, check_seed
 from .._core.progress import Progress
 from .._core.typing import Array
 from .._data import Chunks, Dataset, Source, Table
-from .._data.response import Labels
 from .base import Estimate, check_within_rank
 from .candidate import CandidateEstimator, Influence
 
@@ -52,11 +51,7 @@ def gathered(data: Dataset) -> Dataset:
             f"solver='exact' holds the rows of a stream in memory, up to {ALWAYS_EXACT_ROWS:,}; "
             f"this one has {data.n_rows:,}. Use solver='sketch', or fit a memory map."
         )
-    rows = data.sample(ALWAYS_EXACT_ROWS)
-    if isinstance(data.response, Labels):
-        labels = np.fromiter(data.response.classes, object)[rows.y]
-        return replace(data, source=Table(rows.X, labels, rows.w, "labels"))
-    return replace(data, source=Table(rows.X, rows.y, rows.w, "numeric"))
+    return data.gathered()
 
 
 class FourierEstimator(CandidateEstimator):

@@ -26,6 +26,7 @@ class Summary(Report):
     loadings: Array  # (q, p), standardised
     correlations: Array  # (q, p)
     eigenvalues: Array | None
+    response: str
     classes: Array | None
     redundant_features: tuple[str, ...]
     weak_components: tuple[int, ...]
@@ -67,7 +68,9 @@ class Summary(Report):
         return tables
 
     def _notes(self) -> Sequence[str]:
-        kind = "numeric" if self.classes is None else f"labels, with {len(self.classes)} classes"
+        kind = "censored times" if self.response == "censored" else self.response
+        if self.classes is not None:
+            kind += f", with {len(self.classes)} classes"
         notes = [f"y was read as {kind}."]
         if self.n_printed:
             notes.append(

@@ -8,15 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._core import threads
-from .._data import Block, Dataset, Table, source_of
+from .._data import Dataset, Table, source_of
 from .._estimators.base import Estimator
 
 Method = TypeVar("Method", bound=Estimator)
-
-
-def _fractional_weights(block: Block) -> list[tuple[int, float]]:
-    rows = np.flatnonzero(block.w % 1)[:1]
-    return [(block.index[row], block.w[row]) for row in rows]
 
 
 @contextmanager
@@ -27,6 +22,8 @@ def prepared(
     sample_weight: Any,
     n_jobs: int | None,
     streams: bool = False,
+    *,
+    groups: Any = None,
 ) -> Iterator[Dataset]:
     """Survey the data as the estimator would, within its thread limit and the caller's.
 
@@ -37,16 +34,8 @@ def prepared(
             f"estimator must be an fsdr estimator, such as fsdr.FC(2); got {estimator!r}."
         )
     with threads.budget(estimator.n_jobs), threads.budget(n_jobs):
-        source = (source_of if streams else Table)(X, y, sample_weight, estimator.response)
-        data = estimator.survey(source)
-        fractional = sample_weight is not None and data.sum(_fractional_weights)
-        if fractional:
-            row, weight = fractional[0]
-            raise ValueError(
-                f"sample_weight is {weight:g} in row {row}, and inference needs integers: it "
-                "reads a weight as the number of times that the row was observed."
-            )
-        yield data
+        read = source_of if streams else Table
+        yield estimator.survey(read(X, y, sample_weight, estimator.response, groups))
 
 
 def with_params(estimator: Method, **params: Any) -> Method:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core.typing import Array
 from ..._data import Block
-from ..._data.response import Labels, Numeric
+from ..._data.response import Labels, Response
 from ..._reference import Cloud
 
 
@@ -21,7 +21,7 @@ class PairKernel:
     sigma_w2: float
     sigma_t2: float | None
     rank: int
-    of_y: Numeric | Labels
+    of_y: Response
 
     @property
     def is_labels(self) -> bool:

@@ -3,31 +3,45 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._core import threads
 from ..predictors import Columns
+from ..rows import Rows, join
 from .stream import Stream, naming
-from .table import Rows, Table, add_all, block_rows, join
+from .table import Table, add_all, block_rows
 
 
 def _is_empty(part: Any) -> bool:
     return part is None or (hasattr(part, "__len__") and len(part) == 0)
 
 
-def _check_alike(first: tuple[Columns, str], table: Table) -> None:
-    columns, response = first
-    if table.columns != columns:
-        raise ValueError(f"X has {table.columns}, but the first chunk has {columns}.")
-    if table.y.kind != response:
-        raise ValueError(
-            f"y holds {table.y.kind}, but in the first chunk it holds {response}. Give it one "
-            "type throughout."
-        )
+class Layout(NamedTuple):
+    """What all chunks have in common."""
+
+    columns: Columns
+    response_kind: str
+    response: str  # in words
+    has_groups: bool
+
+    @classmethod
+    def of(cls, table: Table) -> "Layout":
+        return cls(table.columns, table.response_kind, str(table.y), table.groups is not None)
+
+    def check(self, table: Table) -> None:
+        if table.columns != self.columns:
+            raise ValueError(f"X has {table.columns}, but the first chunk has {self.columns}.")
+        if str(table.y) != self.response:
+            raise ValueError(
+                f"y holds {table.y}, but in the first chunk it holds {self.response}. Give it one "
+                "type throughout."
+            )
+        if (table.groups is not None) != self.has_groups:
+            raise ValueError("Either every chunk or none must have groups.")
 
 
 class Chunks(Stream):
-    """Rows from a function that returns a fresh iterator of (X, y) or (X, y, weight)."""
+    """Rows from a function that returns a fresh iterator of (X, y[, weight[, groups]])."""
 
     _advice = "make_chunks must return a fresh iterator over the same rows each time it is called."
 
@@ -41,39 +55,39 @@ class Chunks(Stream):
         self._begun: Iterator[tuple[int, Table]] | None = None
 
     @cached_property
-    def _layout(self) -> tuple[Columns, str]:
-        """The first chunk's columns and kind of response. The first pass goes on from there."""
+    def _layout(self) -> Layout:
+        """That of the first chunk. The first pass goes on from there."""
         tables = self._tables()
         for first in tables:
             self._begun = chain(iter([first]), tables)
-            return first[1].columns, first[1].y.kind
+            return Layout.of(first[1])
         raise ValueError("There are no rows to fit: make_chunks() gave none.")
 
-    @property
-    def columns(self) -> Columns:
-        return self._layout[0]
+    @cached_property
+    def columns(self) -> Columns:  # type: ignore[override]
+        return self._layout.columns
 
-    @property
-    def names(self) -> tuple[str, ...] | None:
-        return self.columns.names
-
-    @property
-    def width(self) -> int:
+    @cached_property
+    def width(self) -> int:  # type: ignore[override]
         return self.columns.width
+
+    @cached_property
+    def response_kind(self) -> str:  # type: ignore[override]
+        return self._layout.response_kind
 
     def _tables(self) -> Iterator[tuple[int, Table]]:
         offset = 0
         for number, chunk in enumerate(self._make_chunks()):
-            if not isinstance(chunk, tuple | list) or len(chunk) not in (2, 3):
+            if not isinstance(chunk, tuple | list) or len(chunk) not in (2, 3, 4):
                 raise TypeError(
-                    f"Each chunk must be a tuple (X, y) or (X, y, weight), and chunk {number} is "
-                    "not."
+                    "Each chunk must be a tuple (X, y), (X, y, weight) or (X, y, weight, "
+                    f"groups), and chunk {number} is not."
                 )
             with naming(f"chunk {number}"):
                 if all(map(_is_empty, chunk)):
                     continue
-                X, y, weights = (*chunk, None)[:3]
-                table = Table(X, y, weights, self._response, offset)
+                X, y, weights, groups = (*chunk, None, None)[:4]
+                table = Table(X, y, weights, self._response, groups, offset)
             offset += table.length
             yield number, table
 
@@ -83,10 +97,10 @@ class Chunks(Stream):
         tables, self._begun = self._begun or self._tables(), None
         for number, table in tables:
             with naming(f"chunk {number}"):
-                _check_alike(layout, table)
+                layout.check(table)
                 for start in range(-(table.offset % size), table.length, size):
                     # Copied, because the caller may refill its buffer while threads read this.
-                    pieces.append(join([table.rows(max(start, 0), start + size)]))
+                    pieces.append(join([table.read(max(start, 0), start + size)]))
                     if start + size <= table.length:
                         yield pieces[0] if len(pieces) == 1 else join(pieces)
                         pieces = []
@@ -95,4 +109,4 @@ class Chunks(Stream):
 
     def _pass(self, function: Callable[[Rows], Any], width: int) -> Any:
         blocks = self._blocks(block_rows(width, self.width))
-        return add_all(threads.map_in_order(function, (rows for rows in blocks if len(rows.w))))
+        return add_all(threads.map_in_order(function, blocks))

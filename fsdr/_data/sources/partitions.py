@@ -12,8 +12,9 @@ from ..._backend import backend_info, use_backend
 from ..._core import threads
 from ..predictors import Predictors, as_array, is_dask, is_frame, row_slice
 from ..response import ResponseColumn
+from ..rows import Rows
 from .stream import Stream, naming
-from .table import Rows, Table, add_all
+from .table import Table, add_all
 
 FAN_IN = 8  # results that one task merges
 
@@ -104,7 +105,7 @@ def _settled(y: Any, response: str) -> str:
         if response == "auto" and dtypes == [object]:  # only the cells can tell
             heads = (_compute(dask.delayed(row_slice)(part, 0, 1000))[0] for part in _split([y])[0])
             sample = next(filter(len, heads), sample)
-    return "labels" if ResponseColumn(sample, response).is_labels else "numeric"
+    return ResponseColumn(sample, response).kind
 
 
 def _merge(*results: Any) -> Any:
@@ -114,32 +115,34 @@ def _merge(*results: Any) -> Any:
 class _Visitor:
     """Sums over one partition on a worker: on the client's backend, and on one thread."""
 
-    def __init__(self, function: Callable[[Rows], Any], width: int, response: str) -> None:
-        self.function, self.width, self.response = function, width, response
+    def __init__(
+        self, function: Callable[[Rows], Any], width: int, response: str, names: list[str]
+    ) -> None:
+        self.function, self.width, self.response, self.names = function, width, response, names
         self.backend = backend_info().name
 
-    def visit(self, number: int, offset: int, X: Any, y: Any, weights: Any = None) -> Any:
+    def visit(self, number: int, offset: int, *parts: Any) -> Any:
         """The length of each argument, and the sum if they agree."""
-        lengths = [len(part) for part in (X, y, weights) if part is not None]
-        if len(set(lengths)) > 1 or not len(X):
+        lengths = list(map(len, parts))
+        if len(set(lengths)) > 1 or not lengths[0]:
             return [lengths], None
         with use_backend(self.backend), threads.budget(1), naming(f"partition {number}"):
-            table = Table(X, y, weights, self.response, offset)
-            return [lengths], table.sum(self.function, self.width)
+            arguments = dict(zip(self.names, parts, strict=True))
+            table = Table(**arguments, response=self.response, offset=offset)
+            return [lengths], table.scan(self.function, self.width)
 
 
 class Partitions(Stream):
-    """A Dask X, with y and weights in Dask or in memory. Rows are paired by position."""
+    """A Dask X, with y, weights and groups in Dask or in memory. Rows are paired by position."""
 
     _advice = "Call persist() on a Dask collection whose rows are random or still changing."
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any = None, response: str = "auto") -> None:
+    def __init__(self, X: Any, y: Any, sample_weight: Any, response: str, groups: Any) -> None:
         self.columns = Predictors(_no_rows(X)).columns
-        self.names, self.width = self.columns.names, self.columns.width
-        self._response = _settled(y, response)
-        given = {"X": X, "y": y}
-        if sample_weight is not None:
-            given["sample_weight"] = sample_weight
+        self.width, self.response_kind = self.columns.width, _settled(y, response)
+        given = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
+        given = {name: each for name, each in given.items() if each is not None}
+        self._names = list(given)
         arguments = [
             each if is_dask(each) or hasattr(each, "shape") else as_array(each, name)
             for name, each in given.items()
@@ -159,7 +162,7 @@ class Partitions(Stream):
     def _align(self, lengths: list[list[int]]) -> None:
         """Cut all arguments at the same rows."""
         totals = list(map(sum, lengths))
-        for name, total in zip(("y", "sample_weight"), totals[1:], strict=False):
+        for name, total in zip(self._names, totals, strict=True):
             if total != totals[0]:
                 raise ValueError(
                     f"X and {name} have unequal lengths: {totals[0]:,} and {total:,} rows."
@@ -169,7 +172,10 @@ class Partitions(Stream):
         self._offsets = edges
 
     def _pass(self, function: Callable[[Rows], Any], width: int) -> Any:
-        visitor = dask.delayed(_Visitor(function, width, self._response), traverse=False)
+        visitor = dask.delayed(
+            _Visitor(function, max(width, self.width), self.response_kind, self._names),
+            traverse=False,
+        )
         # Only the first pass can lack the offsets, and it has no use for row numbers.
         tasks = [
             visitor.visit(k, self._offsets[k] if self._offsets else 0, *partition)

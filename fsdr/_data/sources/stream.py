@@ -1,45 +1,44 @@
 """What chunks and Dask collections share: they are read afresh, and may change, on each pass."""
 
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..._core.typing import Array
-from ..response import factorize
-from ..sampling import scramble
-from .table import Rows
+from ..rows import Rows, scramble, value_codes
+from .table import Source
+
+RADIX = 0x9E3779B97F4A7C15
 
 
-@lru_cache
-def _odd_factors(count: int, salt: int) -> Array:
-    return scramble(np.arange(count), salt) | np.uint64(1)
+@dataclass(frozen=True)
+class Checksum:
+    """Sums over rows that do not depend on how they are cut; adding two joins their rows."""
+
+    n_rows: int = 0
+    of_rows: int = 0  # whatever their order
+    of_order: int = 0  # a polynomial in RADIX
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Checksum":
+        codes = value_codes(rows.X, 1) + value_codes(rows.w[:, None], 2) + value_codes(rows.y, 3)
+        codes = scramble(codes if rows.groups is None else codes + scramble(rows.groups, 4), 0)
+        powers = np.full(len(codes), RADIX, np.uint64).cumprod()
+        return cls(len(codes), int(codes.sum()), int(codes @ powers))
+
+    def __add__(self, other: "Checksum") -> "Checksum":
+        return Checksum(
+            self.n_rows + other.n_rows,
+            (self.of_rows + other.of_rows) % 2**64,
+            (self.of_order + pow(RADIX, self.n_rows, 2**64) * other.of_order) % 2**64,
+        )
 
 
-def _row_codes(values: Array, salt: int) -> Array:
-    bits = values.view(np.uint64)
-    # Folded first, because a product carries a change in a bit only to the bits above it.
-    return np.einsum("ij,j->i", bits ^ (bits >> np.uint64(32)), _odd_factors(bits.shape[1], salt))
-
-
-def checksum(rows: Rows) -> int:
-    """A sum over rows, so it does not depend on their order or on how they are cut."""
-    codes = _row_codes(rows.X, 1) + _row_codes(rows.w[:, None], 2)
-    if rows.y.ndim == 2:
-        codes += _row_codes(rows.y, 3)
-    else:
-        labels, positions = factorize(rows.y)
-        # Python's own hash of a string differs between processes.
-        hashes = np.array([zlib.crc32(ascii(str(label)).encode()) for label in labels])
-        codes += scramble(hashes, 3)[positions]
-    return int(scramble(codes, 0).sum())
-
-
-def _audited(function: Callable[[Rows], Any], rows: Rows) -> tuple[int, int, Any]:
-    return len(rows.w), checksum(rows), function(rows)
+def _audited(function: Callable[[Rows], Any], rows: Rows) -> tuple[Checksum, Any]:
+    return Checksum.of(rows), function(rows)
 
 
 @contextmanager
@@ -52,21 +51,22 @@ def naming(place: str) -> Iterator[None]:
         raise kind(f"In {place}: {error}") from error
 
 
-class Stream:
+class Stream(Source):
     """A source supplies `_pass`; from here, each pass is checked against the first."""
 
     _advice: str  # how to make the passes agree
-    _first_pass: tuple[int, int] | None = None
+    _first_pass: Checksum | None = None
 
     def _pass(self, function: Callable[[Rows], Any], width: int) -> Any:
         raise NotImplementedError
 
-    def sum(self, function: Callable[[Rows], Any], width: int = 0) -> Any:
-        n_rows, total, result = self._pass(partial(_audited, function), width) or (0, 0, None)
-        seen = n_rows, total % 2**64
+    def scan(self, function: Callable[[Rows], Any], width: int = 0) -> Any:
+        seen, result = self._pass(partial(_audited, function), width) or (Checksum(), None)
         first = self._first_pass = self._first_pass or seen
-        if seen != first:
-            change = "other values" if n_rows == first[0] else f"{n_rows:,}, not {first[0]:,}"
+        self.keeps_order &= seen.of_order == first.of_order
+        if (seen.n_rows, seen.of_rows) != (first.n_rows, first.of_rows):
+            counts = f"{seen.n_rows:,}, not {first.n_rows:,}"
+            change = "other values" if seen.n_rows == first.n_rows else counts
             raise ValueError(
                 f"The data gave different rows on a later pass ({change}). {self._advice}"
             )

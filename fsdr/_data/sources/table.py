@@ -1,15 +1,16 @@
 """Sources of row blocks, and the one for data in memory or in a memory map."""
 
+import copy
 from collections.abc import Callable, Iterable
-from functools import reduce
-from typing import Any, NamedTuple, Protocol
+from functools import partial, reduce
+from typing import Any, Self
 
 import numpy as np
 
 from ..._core import threads
-from ..._core.typing import Array
-from ..predictors import Columns, Predictors, as_array
+from ..predictors import Columns, Predictors, as_array, row_slice
 from ..response import ResponseColumn
+from ..rows import Rows, factorize, is_missing, label_codes
 
 # A block's widest temporary has about this many cells: 1 MB, which stays in the L2 cache.
 BLOCK_CELLS = 1 << 17
@@ -18,6 +19,8 @@ MAX_BLOCK_CELLS = 1 << 23
 MIN_BLOCK_ROWS = 512
 # Starting threads costs more than they save on fewer cells than this.
 MIN_THREADED_CELLS = 1 << 20
+
+Stage = Callable[[Rows], Rows]
 
 
 def block_rows(width: int, p: int = 0) -> int:
@@ -40,82 +43,118 @@ def add_all(results: Iterable[Any]) -> Any:
     return reduce(add, results, None)
 
 
-class Rows(NamedTuple):
-    """Validated rows of positive weight. The arrays may be the caller's: never write to them."""
-
-    X: Array
-    y: Array  # (n, k) float64, or (n,) labels as they were given
-    w: Array
-    index: Array  # type: ignore[assignment]  # each row's position in the source
+def _unless_empty(stage: Stage | None, function: Callable[[Rows], Any], rows: Rows) -> Any:
+    if not len(rows.w):
+        return None
+    return function(stage(rows) if stage else rows)
 
 
-def join(pieces: Iterable[Rows]) -> Rows:
-    """The pieces one after another, in new arrays."""
-    return Rows(*map(np.concatenate, zip(*pieces, strict=True)))
-
-
-class Source(Protocol):
+class Source:
     """Anything that can apply a function to each block of its rows and add up the results."""
 
-    @property
-    def columns(self) -> Columns: ...
+    columns: Columns  # the caller's
+    width: int  # of the rows that `sum` gives
+    response_kind: str
+    keeps_order = True  # whether the passes so far gave the rows in one order
+    _stage: Stage | None = None
 
-    @property
-    def names(self) -> tuple[str, ...] | None: ...
-
-    @property
-    def width(self) -> int: ...
+    def scan(self, function: Callable[[Rows], Any], width: int = 0) -> Any:
+        """As `sum`, on the rows as they were read, in blocks that may be empty."""
+        raise NotImplementedError
 
     def sum(self, function: Callable[[Rows], Any], width: int = 0) -> Any:
         """Add `function` over non-empty blocks, sized for temporaries of `width` columns."""
+        return self.scan(partial(_unless_empty, self._stage, function), width)
+
+    def through(self, stage: Stage, width: int) -> Self:
+        """The same source with each block passed through `stage`, which gives `width` columns."""
+        staged = copy.copy(self)
+        staged._stage, staged.width = stage, width
+        return staged
 
 
-class Table:
-    """X, y and weights that can be sliced by row: arrays, memory maps and data frames."""
+class Table(Source):
+    """X, y, weights and groups that can be sliced by row: arrays, memory maps and data frames."""
 
     def __init__(
-        self, X: Any, y: Any, sample_weight: Any = None, response: str = "auto", offset: int = 0
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        response: str = "auto",
+        groups: Any = None,
+        offset: int = 0,
     ) -> None:
         self.X = Predictors(X)
         self.y = ResponseColumn(y, response)
-        self.columns, self.names = self.X.columns, self.X.names
+        self.columns, self.response_kind = self.X.columns, self.y.kind
         self.length, self.width = self.X.length, self.X.width
         self.offset = offset  # the index of the first row, where this is one chunk of many
         if self.y.length != self.length:
             raise ValueError(
                 f"X and y have unequal lengths: {self.length:,} and {self.y.length:,} rows."
             )
-        self.weights = None
+        self.weights: Any = None
+        self.groups: Any = None
         if sample_weight is not None:
-            weights = as_array(sample_weight, "sample_weight")
-            if weights.shape != (self.length,):
-                raise ValueError(
-                    f"sample_weight must have one entry for each of the {self.length:,} rows of "
-                    f"X; got shape {weights.shape}."
-                )
-            self.weights = Predictors(weights[:, None], "sample_weight")
+            self.weights = Predictors.of_column(sample_weight, "sample_weight")
+            self._check_length("sample_weight", (self.weights.length,))
+        if groups is not None:
+            self.groups = as_array(groups, "groups")
+            self._check_length("groups", self.groups.shape)
 
-    def rows(self, start: int, stop: int) -> Rows:
-        """The rows of positive weight from `start` up to `stop`."""
+    def _check_length(self, argument: str, shape: tuple[int, ...]) -> None:
+        if shape != (self.length,):
+            raise ValueError(
+                f"{argument} must have one entry for each of the {self.length:,} rows of X; got "
+                f"shape {shape}."
+            )
+
+    def _group_codes(self, start: int, stop: int) -> Any:
+        labels = row_slice(self.groups, start, stop)
+        if labels.dtype.kind not in "iu" and any(map(is_missing, factorize(labels)[0])):
+            raise ValueError("groups holds a missing label. Give each such row a label of its own.")
+        return label_codes(labels)
+
+    def read(self, start: int, stop: int) -> Rows:
+        """The rows of positive weight from `start` up to `stop`, as the caller holds them."""
         X, y = self.X.finite_rows(start, stop), self.y.rows(start, stop)
         index = np.arange(self.offset + start, self.offset + start + len(X))
+        groups = None if self.groups is None else self._group_codes(start, stop)
         if self.weights is None:
-            return Rows(X, y, np.ones(len(X)), index)
+            return Rows(X, y, np.ones(len(X)), index, groups)
         w = self.weights.finite_rows(start, stop)[:, 0]
+        rows = Rows(X, y, w, index, groups)
         if w.min(initial=1) > 0:
-            return Rows(X, y, w, index)
+            return rows
         if w.min() < 0:
             raise ValueError(f"sample_weight is negative in row {start + np.argmax(w < 0)}.")
-        kept = np.flatnonzero(w)
-        return Rows(X[kept], y[kept], w[kept], index[kept])
+        return rows.take(np.flatnonzero(w))
 
-    def sum(self, function: Callable[[Rows], Any], width: int = 0) -> Any:
+    def rows(self, start: int, stop: int) -> Rows:
+        """As `read`, in the form that `sum` gives."""
+        rows = self.read(start, stop)
+        return self._stage(rows) if self._stage else rows
+
+    def scan(self, function: Callable[[Rows], Any], width: int = 0) -> Any:
         size = block_rows(width, self.width)
 
         def visit(start: int) -> Any:
-            rows = self.rows(start, start + size)
-            return function(rows) if len(rows.w) else None
+            return function(self.read(start, start + size))
 
         is_small = self.length * max(width, self.width) < MIN_THREADED_CELLS
         starts = range(0, self.length, size)
         return add_all(map(visit, starts) if is_small else threads.map_in_order(visit, starts))
+
+
+class Held(Table):
+    """Rows that have already been read and encoded. Some may have weight zero."""
+
+    def __init__(self, rows: Rows, response_kind: str) -> None:
+        self._rows, self.weights, self.response_kind = rows, rows.w, response_kind
+        self.length, self.width = rows.X.shape
+        self.columns = Columns(self.width, None)
+
+    def read(self, start: int, stop: int) -> Rows:
+        rows = self._rows.take(slice(start, stop))
+        return rows if rows.w.all() else rows.take(np.flatnonzero(rows.w))
