@@ -9,7 +9,6 @@ import pytest
 import fsdr
 from benchmarks import coverage, suite
 from fsdr._data import Table
-from fsdr._inference.resampling import draw_counts
 from fsdr._inference.variability import valley
 
 FUNCTIONS = {
@@ -30,7 +29,7 @@ def sample():
 def test_resamples_equal_fits_to_the_drawn_rows(estimator, golden_sample):
     X, y = golden_sample
     result = fsdr.bootstrap(estimator, X, y, n_resamples=4, random_state=7)
-    counts = next(draw_counts(estimator.survey(Table(X, y)), 4, 7)).astype(int)
+    counts = next(estimator.survey(Table(X, y)).design.resamples(4, 7)).astype(int)
     whole, distances = estimator.fit_transform(X, y), []
     for drawn, basis in zip(counts, result.bases, strict=True):
         estimator.fit(X.repeat(drawn, axis=0), y.repeat(drawn))
@@ -51,8 +50,7 @@ def test_integer_weights_give_the_resamples_of_repeated_rows(sample):
 
 def test_huge_weights_narrow_the_intervals_without_being_expanded(sample):
     plain = fsdr.bootstrap(fsdr.SIR(2), *sample, n_resamples=50)
-    counting = fsdr.SIR(2)
-    counting.weight_kind = "counts"
+    counting = fsdr.SIR(2, weight_kind="counts")
     heavy = fsdr.bootstrap(counting, *sample, n_resamples=50, sample_weight=np.full(150, 10**8))
     assert 0.5e-4 < np.ptp(heavy.intervals[0]) / np.ptp(plain.intervals[0]) < 2e-4
 
@@ -102,7 +100,7 @@ def test_the_valley_before_the_peak(curve, dimension):
 )
 def test_tuning_finds_the_bandwidth_that_an_oscillating_link_needs(search, solver):
     X, y, basis = suite.sample("cosine", "normal", 0)
-    start = fsdr.FC(solver=solver, n_frequencies=1024)
+    start = fsdr.FC(sigma_w2=0.05, solver=solver, n_frequencies=1024)
     grids = {"sigma_w2": [0.001, 0.3], "sigma_t2": [1e-4, 1]}
     result = fsdr.tune_bandwidths(start, X, y, search=search, n_resamples=10, **grids)
     assert result.best_params == {"sigma_w2": 0.3, "sigma_t2": 1, "n_components": 1}
@@ -156,3 +154,28 @@ def test_progress_reaches_its_total(name, sample):
 def test_refusals_name_the_cause(function, estimator, options, message, sample):
     with pytest.raises((TypeError, ValueError), match=message):
         function(estimator, *sample, **options)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
+def test_the_scale_of_sampling_weights_says_nothing(function, sample):
+    weights = np.random.default_rng(0).lognormal(0, 0.5, 150)
+    small, large = (function(fsdr.FC(2), *sample, sample_weight=weights * k) for k in (1e-3, 1e6))
+    assert str(small) == str(large)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
+def test_too_few_groups_are_named(function, sample):
+    with pytest.raises(ValueError, match="Too few groups.*holds 6"):
+        function(fsdr.FC(2), *sample, groups=np.arange(150) % 6)
+
+
+def test_a_row_measured_four_times_is_no_more_evidence(sample):
+    X, y = sample
+    groups = np.tile(np.arange(150), 4)
+    again = X[groups] + 1e-7 * np.random.default_rng(0).standard_normal((600, 9)), y[groups]
+    for function, read in (
+        (partial(fsdr.bootstrap, n_resamples=20), lambda result: result.intervals),
+        (fsdr.candidate_covariance, lambda result: result.standard_errors),
+    ):
+        once, repeated = function(fsdr.SIR(2), X, y), function(fsdr.SIR(2), *again, groups=groups)
+        np.testing.assert_allclose(read(repeated), read(once), rtol=0.01, atol=1e-6)

@@ -1,9 +1,12 @@
 """Every method of select_dimension, on known dimensions and against R's dr."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
 import fsdr
+from benchmarks import design_level, suite
 
 
 @pytest.mark.parametrize(
@@ -87,7 +90,7 @@ def test_groups_hide_what_only_a_rows_own_group_predicts():
     groups = np.arange(300) // 20
     X = rng.standard_normal((15, 8))[groups] + 0.05 * rng.standard_normal((300, 8))
     y = rng.standard_normal(15)[groups] + 0.1 * rng.standard_normal(300)
-    assert fsdr.select_dimension(fsdr.SIR(), X, y).n_components > 0
+    assert fsdr.select_dimension(fsdr.SIR(row_order="independent"), X, y).n_components > 0
     assert fsdr.select_dimension(fsdr.SIR(), X, y, groups=groups).n_components == 0
     splitter = pytest.importorskip("sklearn.model_selection").GroupKFold(5)
     assert fsdr.select_dimension(fsdr.SIR(), X, y, cv=splitter, groups=groups).n_components == 0
@@ -118,14 +121,85 @@ def test_scores_approach_the_share_of_variance_explained():
         (fsdr.FourierSDR(), {"method": "ladle"}, "candidate matrix"),
         (fsdr.FC(), {"method": "ladle", "cv": 3}, "method='cv' only"),
         (fsdr.FC(), {"method": "permutation", "n_resamples": 10}, "Raise n_resamples"),
-        (fsdr.FC(), {"cv": 200}, "distinct rows"),
+        (fsdr.FC(), {"cv": 200}, "Too few rows"),
         (fsdr.FC(), {"cv": "five"}, "number of folds"),
         (fsdr.FC(), {"cv": []}, "no rows"),
         (fsdr.FC(), {"cv": [([0], [999])]}, "row numbers"),
         (fsdr.FC(), {"cv": [([], [0])]}, "no training rows"),
-        (fsdr.FC(), {"groups": [1, 2]}, "one entry for each row"),
+        (fsdr.FC(), {"groups": [1, 2]}, "one entry for each of"),
     ],
 )
 def test_refusals_name_the_cause(estimator, options, message, golden_sample):
     with pytest.raises((TypeError, ValueError), match=message):
         fsdr.select_dimension(estimator, *golden_sample, **options)
+
+
+@pytest.mark.parametrize("method", ["ladle", "bootstrap", "permutation"])
+@pytest.mark.parametrize("estimator", [fsdr.FC(), fsdr.SAVE(), fsdr.IHT()], ids=repr)
+def test_the_shape_of_x_is_not_a_direction(estimator, method):
+    rng, options = np.random.default_rng(0), {"method": method, "n_resamples": 20}
+    samples = ((rng.exponential(size=(150, 4)), rng.normal(size=150)) for _ in range(8))
+    assert sum(fsdr.select_dimension(estimator, *s, **options).n_components for s in samples) <= 1
+
+
+def test_ihts_permutation_test_sees_a_trend(golden_sample):
+    X = golden_sample[0]
+    y = X[:, 0] / X[:, 0].std() + np.random.default_rng(0).normal(size=120)
+    assert fsdr.select_dimension(fsdr.IHT(), X, y, method="permutation").criterion[0] < 0.01
+
+
+def test_saves_asymptotic_test_allows_for_slightly_heavy_tails():
+    rng, found = np.random.default_rng(0), []
+    for _ in range(60):
+        X = rng.normal(size=(500, 10)) / np.sqrt(rng.chisquare(40, (500, 1)))
+        with suppress(ValueError):  # a few samples are clearly not normal
+            result = fsdr.select_dimension(
+                fsdr.SAVE(), X, rng.normal(size=500), method="asymptotic"
+            )
+            found.append(result.n_components > 0)
+    assert len(found) > 40 and sum(found) <= 5
+
+
+@pytest.mark.parametrize(
+    ("estimator", "method"), [(fsdr.SAVE(), "asymptotic"), (fsdr.FC(), "permutation")], ids=str
+)
+def test_tests_that_skewed_predictors_would_fool_refuse(estimator, method):
+    X, y, _ = suite.sample("scale", "skewed", 0)
+    with pytest.raises(ValueError, match="not normal.*method='cv'"):
+        fsdr.select_dimension(estimator, X, y, method=method, n_resamples=20)
+
+
+@pytest.mark.parametrize("estimator", [fsdr.SIR(), fsdr.FourierSDR()], ids=repr)
+def test_cross_validation_sees_a_clear_trend_in_few_rows(estimator):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 20))
+    y = X[:, 0] + X[:, 1] + rng.normal(size=100)
+    assert fsdr.select_dimension(estimator, X, y, method="cv", max_components=2).n_components == 1
+
+
+def test_a_table_of_counts_is_split_by_observation():
+    X = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]).repeat(2, axis=0)
+    y, counts = np.tile([False, True], 4), [300, 100, 300, 100, 100, 300, 100, 300]
+    result = fsdr.select_dimension(fsdr.SIR(), X, y, sample_weight=counts)
+    assert result.n_components == 1
+    assert result.score[1] == pytest.approx(0.25, abs=0.02)
+
+
+@pytest.mark.parametrize("design", ["30 groups of 8", "60 groups of 1 to 15", "AR(0.9)"])
+def test_permutations_keep_units_whole(design):
+    error = design_level.ERRORS["permutation on noise"]
+    assert design_level.rate(error, fsdr.SIR(), design, 15) <= 0.2
+
+
+@pytest.mark.parametrize(
+    ("method", "design"),
+    [
+        ("asymptotic", {"groups": np.arange(120) % 30}),
+        ("asymptotic", {"sample_weight": np.linspace(1, 2, 120)}),
+        ("permutation", {"sample_weight": np.linspace(1, 2, 120)}),
+        ("permutation", {"groups": np.arange(15).repeat(np.arange(1, 16))}),
+    ],
+)
+def test_a_design_that_a_test_cannot_take_is_refused(method, design, golden_sample):
+    with pytest.raises(ValueError, match="method='cv'"):
+        fsdr.select_dimension(fsdr.SIR(), *golden_sample, method=method, **design)

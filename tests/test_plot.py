@@ -69,8 +69,10 @@ def test_names_and_labels_are_drawn_as_plain_text():
     plot.plane(model, frame, labels, ax=second)
     plot.projections(model, frame, labels, ax=third)
     plot.plane(MODEL, X, pd.Series(Y, name="$y^$"), ax=fourth)
+    for ax in first, third:
+        ax.spines["left"].set_position(("outward", 5))  # which makes new ticks
     first.figure.savefig(io.BytesIO())
-    assert [label.get_text() for label in first.get_yticklabels()] == names
+    assert [label.get_text().replace(r"\$", "$") for label in first.get_yticklabels()] == names
     assert [text.get_text() for text in second.get_legend().get_texts()] == sorted(names[:3])
 
 
@@ -141,3 +143,53 @@ def test_what_cannot_be_drawn_is_named(resampled):
     }.items():
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+def test_a_response_of_two_values_is_labelled_with_them():
+    assert_array_equal(plot.projections(MODEL, X, 1.0 * (Y > 1), ax=axes()).get_yticks(), [0, 1])
+
+
+def test_loading_intervals_stay_on_the_panel():
+    y = X[:, 0] + 3 * np.random.default_rng(1).standard_normal(len(X))
+    model = fsdr.SIR(1).fit(X, y)
+    ax = plot.loadings(model, fsdr.bootstrap(model, X, y, n_resamples=30), ax=axes())
+    assert np.array(ax.collections[0].get_segments())[:, :, 0].max() == 1
+
+
+def test_hundreds_of_loadings_are_a_curve_with_its_peak_named():
+    X, _, _ = fsdr.datasets.make_ratio(1000, 200)
+    model = fsdr.SIR(1).fit(X, X[:, 77])
+    ax = plot.loadings(model, ax=axes())
+    assert_array_equal(ax.lines[0].get_ydata(), model.standardized_components_[0])
+    assert [text.get_text() for text in ax.texts] == ["x77"]
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    rng = np.random.default_rng(0)
+    failure, limit = rng.exponential(np.exp(X[:, 0])).round(1), rng.uniform(0, 3, len(X)).round(1)
+    time, event = np.minimum(failure, limit) + 0.1, failure <= limit
+    y = fsdr.censored(time, event)
+    return MODEL, y, time, event
+
+
+def test_censored_rows_have_their_own_mark(cohort):
+    model, y, time, event = cohort
+    crosses, points = plot.projections(model, X, y, ax=axes()).collections
+    assert_array_equal(crosses.get_offsets()[:, 1], time[~event])
+    assert_array_equal(points.get_offsets()[:, 1], time[event])
+    crosses = plot.plane(model, X, y, ax=axes()).collections[0]
+    assert_allclose(crosses.get_offsets(), model.transform(X)[~event])
+
+
+def test_survival_curves_are_kaplan_meiers(cohort):
+    survfunc = pytest.importorskip("statsmodels.duration.survfunc")
+    model, y, time, event = cohort
+    lowest = model.transform(X)[:, 0].argsort()[:100]
+    expected = survfunc.SurvfuncRight(time[lowest], event[lowest])
+    ax = plot.survival(model, X, y, ax=axes())
+    curve = dict(ax.lines[0].get_xydata())
+    assert_allclose([curve[t] for t in expected.surv_times], expected.surv_prob, atol=1e-12)
+    assert len(ax.get_legend().get_texts()) == 3
+    with pytest.raises(ValueError, match="fsdr.censored"):
+        plot.survival(MODEL, X, Y)

@@ -144,3 +144,23 @@ def test_a_generator_is_a_random_state():
         fits = [fsdr.FC(solver="sketch", random_state=make(k)).fit(X, Y) for k in (0, 0, 1)]
         assert_array_equal(fits[0].eigenvalues_, fits[1].eigenvalues_)
         assert fits[0].eigenvalues_[0] != fits[2].eigenvalues_[0]
+
+
+def test_a_routed_pipeline_under_group_folds_gets_groups_and_weights():
+    from sklearn.model_selection import GroupKFold, cross_validate
+
+    params = {"groups": np.arange(len(Y)) % 30, "sample_weight": np.linspace(1, 2, len(Y))}
+    with sklearn.config_context(enable_metadata_routing=True):
+        reducer = fsdr.SIR(1).set_fit_request(sample_weight=True)
+        last = KNeighborsRegressor().set_score_request(sample_weight=True)
+        found = cross_validate(
+            make_pipeline(reducer, last),
+            X,
+            Y,
+            cv=GroupKFold(3),
+            params=params,
+            return_estimator=True,
+        )
+    assert np.isfinite(found["test_score"]).all()
+    notes = " ".join(found["estimator"][0][0].notes_)
+    assert "20 groups" in notes and "sampling weights" in notes

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fsdr
-from benchmarks import suite
+from benchmarks import design_level, suite
 
 
 def plain(estimator, X, y, **options):
@@ -88,9 +88,10 @@ def test_names_long_contrasts_and_weights_state_the_same_test(sample):
     long = plain(fsdr.FC(2), X, y, contrast=np.eye(20)[[4, 14]])
     assert long.statistic == pytest.approx(named.statistic)
     counts = np.arange(500) % 3
-    weighted = fsdr.wald_test(fsdr.SIR(2), X, y, features=4, sample_weight=counts, n_resamples=20)
+    estimator = fsdr.SIR(2, weight_kind="counts", row_order="independent")
+    weighted = fsdr.wald_test(estimator, X, y, features=4, sample_weight=counts, n_resamples=20)
     X, y = X.repeat(counts, axis=0), y.repeat(counts)
-    repeated = fsdr.wald_test(fsdr.SIR(2), X, y, features=4, n_resamples=20)
+    repeated = fsdr.wald_test(estimator, X, y, features=4, n_resamples=20)
     assert weighted.statistic == pytest.approx(repeated.statistic)
 
 
@@ -159,3 +160,14 @@ def test_dask_rows_give_the_same_statistic(estimator, sample):
 def test_refusals_name_the_cause(estimator, options, message, sample):
     with pytest.raises((TypeError, ValueError), match=message):
         fsdr.wald_test(estimator, *sample, **options)
+
+
+def test_a_direction_that_is_often_lost_does_not_break_the_level():
+    estimator, options = fsdr.PHD(2, residuals=True), {"features": range(2, 10), "n_resamples": 10}
+    samples = (suite.sample("product", "normal", seed, 300)[:2] for seed in range(60))
+    assert sum(fsdr.wald_test(estimator, *s, **options).pvalue < 0.05 for s in samples) <= 5
+
+
+@pytest.mark.parametrize("design", ["60 groups of 1 to 15", "AR(0.9)", "survey weights"])
+def test_the_level_holds_under_a_design(design):
+    assert design_level.rate(design_level.ERRORS["Wald, three"], fsdr.SIR(1), design, 15) <= 0.2

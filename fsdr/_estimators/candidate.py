@@ -118,6 +118,11 @@ class CandidateEstimator(Estimator):
         return directions
 
 
+def evidence(data: Dataset) -> float:
+    """The number of rows that sets a noise level. Plain fits are spared the search for copies."""
+    return data.design.effective_n if data.design.weights.are_given else data.n
+
+
 def is_published(estimator: Estimator) -> TypeGuard[CandidateEstimator]:
     return estimator.has_candidate_matrix
 

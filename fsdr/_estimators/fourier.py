@@ -24,7 +24,7 @@ from .._core.progress import Progress
 from .._core.typing import Array
 from .._data import Chunks, Dataset, Source, Table
 from .base import Estimate, check_within_rank
-from .candidate import CandidateEstimator, Influence
+from .candidate import CandidateEstimator, Influence, evidence
 
 ALWAYS_EXACT_ROWS = 50_000
 MAX_AUTO_WORK = 2e14  # multiply-adds: over two hours of one core
@@ -40,6 +40,11 @@ def _check_bandwidth(name: str, value: float) -> None:
             f"{name} must lie between {low:g} and {high:g}; got {value}. It applies to "
             "standardised data, so useful values are between 0.001 and 10."
         )
+
+
+def auto_sigma_w2(rank: int) -> float:
+    """Squared distances grow as p. Unless sigma_w2 falls as 1 / p, pairs soon weigh nothing."""
+    return min(0.1, 2 / rank)
 
 
 def gathered(data: Dataset) -> Dataset:
@@ -73,9 +78,8 @@ class FourierEstimator(CandidateEstimator):
 
     def bandwidths(self, data: Dataset) -> dict[str, float]:
         """The value that each bandwidth takes on these data."""
-        # Squared distances grow as p. Unless sigma_w2 falls as 1 / p, pairs soon weigh nothing.
         is_auto = self.sigma_w2 == "auto"
-        return {"sigma_w2": min(0.1, 2 / data.rank) if is_auto else float(self.sigma_w2)}
+        return {"sigma_w2": auto_sigma_w2(data.rank) if is_auto else float(self.sigma_w2)}
 
     @property
     def assumption(self) -> str | None:
@@ -152,7 +156,7 @@ class FourierEstimator(CandidateEstimator):
         check_within_rank(self.n_components or 0, data)
         matrix = self.candidate_matrix(data, self.progress)
         kernel, solver = self._kernel(data), self._solver(data)
-        noise_level = kernel.null_eigenvalue(data.n)
+        noise_level = kernel.null_eigenvalue(evidence(data))
         estimate = self._decompose(matrix, noise_level, sigma_w2_=kernel.sigma_w2, solver_=solver)
         if solver == "sketch" and self._is_coarse(kernel):
             note = (
@@ -220,6 +224,10 @@ class FC(FourierEstimator):
         The size of the sketch. The default grows with the number of predictors and `sigma_w2`.
     response : {"auto", "numeric", "labels"}, default "auto"
         "auto" reads strings, booleans and categoricals as labels, and all numbers as numeric.
+    weight_kind : {"auto", "counts", "sampling"}
+        Whether weights count observations, or are any positive numbers whose scale says nothing.
+    row_order : {"auto", "independent", "series"}
+        Whether inference takes neighbouring rows to depend on each other.
     random_state : int or None, default 0
         The seed of the sketch's frequencies.
     n_jobs : int, optional
@@ -264,6 +272,8 @@ class FC(FourierEstimator):
         solver: str = "auto",
         n_frequencies: int | None = None,
         response: str = "auto",
+        weight_kind: str = "auto",
+        row_order: str = "auto",
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: Progress = False,
@@ -275,6 +285,8 @@ class FC(FourierEstimator):
         self.solver = solver
         self.n_frequencies = n_frequencies
         self.response = response
+        self.weight_kind = weight_kind
+        self.row_order = row_order
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.progress = progress
@@ -315,6 +327,8 @@ class FM(FourierEstimator):
         solver: str = "auto",
         n_frequencies: int | None = None,
         response: str = "auto",
+        weight_kind: str = "auto",
+        row_order: str = "auto",
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: Progress = False,
@@ -325,6 +339,8 @@ class FM(FourierEstimator):
         self.solver = solver
         self.n_frequencies = n_frequencies
         self.response = response
+        self.weight_kind = weight_kind
+        self.row_order = row_order
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.progress = progress

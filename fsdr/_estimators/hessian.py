@@ -15,6 +15,7 @@ from .candidate import (
     CandidateEstimator,
     DimensionTests,
     Influence,
+    evidence,
     kurtosis_inflation,
     whitening_share,
 )
@@ -110,6 +111,10 @@ class PHD(CandidateEstimator):
         trend adds.
     response : {"auto", "numeric", "labels"}
         How to read y, which must be one numeric column or two classes.
+    weight_kind : {"auto", "counts", "sampling"}
+        Whether weights count observations, or are any positive numbers whose scale says nothing.
+    row_order : {"auto", "independent", "series"}
+        Whether inference takes neighbouring rows to depend on each other.
     n_jobs : int or None
         The most threads to use. None means all usable cores.
 
@@ -141,11 +146,15 @@ class PHD(CandidateEstimator):
         *,
         residuals: bool = False,
         response: str = "auto",
+        weight_kind: str = "auto",
+        row_order: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.n_components = n_components
         self.residuals = residuals
         self.response = response
+        self.weight_kind = weight_kind
+        self.row_order = row_order
         self.n_jobs = n_jobs
 
     def _check_params(self) -> None:
@@ -175,7 +184,9 @@ class PHD(CandidateEstimator):
         check_within_rank(self.n_components or 0, data)
         curvature = self._curvature(data)
         edge = 2 * data.rank**0.5 + 1  # of the spectrum of a symmetric normal matrix
-        return self._decompose(curvature.hessian, edge * (curvature.variance / data.n) ** 0.5)
+        return self._decompose(
+            curvature.hessian, edge * (curvature.variance / evidence(data)) ** 0.5
+        )
 
     def influence(self, data: Dataset, left: Array, right: Array) -> Influence:
         curvature = self._curvature(data)
@@ -243,10 +254,18 @@ class IHT(CandidateEstimator):
     targets_mean = True
 
     def __init__(
-        self, n_components: int | None = None, *, response: str = "auto", n_jobs: int | None = None
+        self,
+        n_components: int | None = None,
+        *,
+        response: str = "auto",
+        weight_kind: str = "auto",
+        row_order: str = "auto",
+        n_jobs: int | None = None,
     ) -> None:
         self.n_components = n_components
         self.response = response
+        self.weight_kind = weight_kind
+        self.row_order = row_order
         self.n_jobs = n_jobs
 
     @property

@@ -18,6 +18,7 @@ from .candidate import (
     CandidateEstimator,
     DimensionTests,
     Influence,
+    evidence,
     kurtosis_inflation,
     whitening_share,
 )
@@ -101,11 +102,15 @@ class SlicedEstimator(CandidateEstimator):
         *,
         n_slices: int = 10,
         response: str = "auto",
+        weight_kind: str = "auto",
+        row_order: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.n_components = n_components
         self.n_slices = n_slices
         self.response = response
+        self.weight_kind = weight_kind
+        self.row_order = row_order
         self.n_jobs = n_jobs
 
     def _check_params(self) -> None:
@@ -129,7 +134,7 @@ class SlicedEstimator(CandidateEstimator):
         check_within_rank(self.n_components or 0, data)
         slices = self._slices(data)
         width, factor = self._null_width(len(slices.shares), data.rank)
-        noise_level = factor * _largest_null_eigenvalue(data.rank, width, data.n)
+        noise_level = factor * _largest_null_eigenvalue(data.rank, width, evidence(data))
         return self._decompose(
             self._matrix(data, slices), noise_level, n_slices_=len(slices.shares)
         )
@@ -151,6 +156,10 @@ class SIR(SlicedEstimator):
         k response columns, each is cut into about ``n_slices ** (1 / k)`` and the cuts are crossed.
     response : {"auto", "numeric", "labels"}
         How to read y. ``"auto"`` takes strings, booleans and categoricals as labels.
+    weight_kind : {"auto", "counts", "sampling"}
+        Whether weights count observations, or are any positive numbers whose scale says nothing.
+    row_order : {"auto", "independent", "series"}
+        Whether inference takes neighbouring rows to depend on each other.
     n_jobs : int or None
         The most threads to use. None means all usable cores.
 

@@ -40,10 +40,15 @@ def breaks_assumption(data: Dataset, assumption: str | None) -> bool:
     _, first, copy_of = np.unique(sample.X, axis=0, return_index=True, return_inverse=True)
     if len(first) <= FEW_ROWS and sample.w.sum() > 10 * len(first):
         return True
-    # Merge copies and thin the lighter rows, so that the rest are independent and count alike.
+    # Keep a row of each unit, merge copies and thin the lighter rows, so that the rest are
+    # independent and count alike.
     weights = np.bincount(copy_of.ravel(), sample.w)
     chances = weights / np.quantile(weights, 0.9)
-    Z = sample.Z[first[np.random.default_rng(0).random(len(first)) < chances]]
+    rows = first[np.random.default_rng(0).random(len(first)) < chances]
+    if sample.units is not None:
+        rows = np.random.default_rng(0).permutation(rows)
+        rows = rows[np.unique(sample.units[rows], return_index=True)[1]]
+    Z = sample.Z[rows]
     if len(Z) <= data.rank + 2:
         return False
     Z = np.linalg.qr(Z - Z.mean(axis=0))[0] * np.sqrt(len(Z))  # whitened among themselves

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import stdtrit
 
 from .._core.checks import check_count, check_positive, check_seed
 from .._core.progress import Progress, track
@@ -15,7 +15,7 @@ from .._estimators.base import Estimator, check_within_rank
 from .._estimators.candidate import CandidateEstimator, is_published
 from .inputs import prepared
 from .resampling import check_resamples, fit_all, fit_quietly
-from .variability import ladle, ladle_reach, nested_variability, refitted_variability
+from .variability import ladle, ladle_choice, ladle_reach, nested_variability, refitted_variability
 
 MAX_STORED_CELLS = 1 << 27  # 1 GB of resampled bases
 EXTRA_DIMENSIONS = 2  # past the fitted one, where each costs a bootstrap of its own
@@ -42,6 +42,10 @@ class BootstrapResult(Report):
     intervals : ndarray of shape (n_features, 2)
         The lower and upper limits of each share.
     confidence_level : float
+    n_units : int
+        The independent rows, groups or runs that were resampled.
+    notes : tuple of str
+        How the weights, the groups and the order of the rows were read.
     """
 
     n_components: int
@@ -52,6 +56,8 @@ class BootstrapResult(Report):
     shares: Array
     intervals: Array
     confidence_level: float
+    n_units: int
+    notes: tuple[str, ...]
 
     def _title(self) -> str:
         return f"Bootstrap of a {self.n_components}-dimensional fit, {len(self.bases):,} resamples"
@@ -66,7 +72,8 @@ class BootstrapResult(Report):
     def _notes(self) -> list[str]:
         return [
             f"{100 * self.confidence_level:g}% intervals for each standardised predictor's share "
-            "of the subspace. To test whether a share is zero, use feature_tests."
+            "of the subspace. To test whether a share is zero, use feature_tests.",
+            *self.notes,
         ]
 
 
@@ -94,11 +101,16 @@ def _shares(directions: Array, scales: Array) -> Array:
     return np.minimum((np.linalg.qr(directions * scales[..., None])[0] ** 2).sum(axis=-1), 1)
 
 
-def _intervals(shares: Array, resampled: Array, level: float) -> Array:
-    """Normal intervals for each predictor's angle to the subspace, whose variance is steadier."""
+def _intervals(shares: Array, resampled: Array, multiplier: float) -> Array:
+    """Intervals for each predictor's angle to the subspace, whose variance is steadier."""
     angles, draws = np.arcsin(np.sqrt(shares)), np.arcsin(np.sqrt(resampled))
-    reach = ndtri((1 + level) / 2) * np.sqrt(((draws - angles) ** 2).mean(axis=0))
+    reach = multiplier * np.sqrt(((draws - angles) ** 2).mean(axis=0))
     return np.sin(np.clip(angles[:, None] + reach[:, None] * [-1, 1], 0, np.pi / 2)) ** 2
+
+
+def error_multiplier(level: float, n_units: int) -> float:
+    """Student's quantile, times the factor by which resampling few units understates a spread."""
+    return float(stdtrit(n_units - 1, (1 + level) / 2) * (n_units / (n_units - 1)) ** 0.5)
 
 
 def _like_components(directions: Array, fitted: Array, scale: Array) -> Array:
@@ -123,7 +135,7 @@ def _published(
         curve, determinants = nested_variability(
             estimator, data, fit.basis, n_resamples, seed, advance, reach, kept
         )
-    return curve, fit.basis[:, : q or max(ladle(fit, determinants).argmin(), 1)], kept
+    return curve, fit.basis[:, : q or ladle_choice(ladle(fit, determinants))], kept
 
 
 def _refitted(
@@ -158,12 +170,13 @@ def bootstrap(
     n_resamples: int = 500,
     confidence_level: float = 0.95,
     max_components: int | None = None,
+    groups: Any = None,
     sample_weight: Any = None,
     random_state: int | None = 0,
     n_jobs: int | None = None,
     progress: Progress = False,
 ) -> BootstrapResult:
-    """Refit on resampled rows, to see how well the data determine the subspace.
+    """Refit on resampled rows or groups, to see how well the data determine the subspace.
 
     Parameters
     ----------
@@ -177,8 +190,11 @@ def bootstrap(
     max_components : int, optional
         The variability curve stops here, though not before the fitted dimension q. By default it
         covers every dimension, or for ``FourierSDR``, which needs a bootstrap for each, q + 2.
-    sample_weight : array-like of integers, optional
-        How many times each row was observed.
+    groups : array-like, optional
+        Labels: the rows that share one are a single independent unit. Without them, the
+        estimator's ``row_order`` says whether runs of neighbouring rows are.
+    sample_weight : array-like, optional
+        Counts or sampling weights, as the estimator's ``weight_kind`` says.
     random_state : int or None
     n_jobs : int or None
         The most threads to use. The resamples do not depend on it.
@@ -211,7 +227,7 @@ def bootstrap(
     if max_components is not None:
         check_count("max_components", max_components)
     seed = check_seed(random_state)
-    with prepared(estimator, X, y, sample_weight, n_jobs) as data:
+    with prepared(estimator, X, y, sample_weight, n_jobs, groups=groups) as data:
         if is_published(estimator):
             curve, basis, kept = _published(estimator, data, n_resamples, seed, progress)
         else:
@@ -224,6 +240,7 @@ def bootstrap(
         directions = np.concatenate([batch[:, :, :q] for batch in kept.directions])
         shares = _shares(fitted, scale)
         resampled = _shares(directions, np.concatenate(kept.scales))
+        n_units = data.design.n_units
     return BootstrapResult(
         n_components=q,
         dimensions=np.arange(1, len(curve) + 1),
@@ -231,6 +248,8 @@ def bootstrap(
         bases=_like_components(directions, fitted, scale),
         feature_names=data.names,
         shares=shares,
-        intervals=_intervals(shares, resampled, confidence_level),
+        intervals=_intervals(shares, resampled, error_multiplier(confidence_level, n_units)),
         confidence_level=confidence_level,
+        n_units=n_units,
+        notes=data.design.notes,
     )

@@ -8,23 +8,24 @@ import numpy as np
 
 from .._core.reports import Report, TableCells
 from .._core.typing import Array
-from .._data import Block, Dataset
-from .._data.moments import Moments
+from .._data import Block, Dataset, ScoreSums
 from .._estimators.base import Estimator
 from .._estimators.candidate import Influence, is_published
 from .inputs import prepared
+from .resampling import MIN_UNITS
 
 MAX_COLUMNS = 50  # the covariance then has 2,500 rows and columns
 
 
-def _row_moments(parts: tuple[Influence, ...], block: Block) -> Moments:
+def _score_sums(parts: tuple[Influence, ...], block: Block) -> ScoreSums:
     values = np.sum([part(block) for part in parts], axis=0)
-    return Moments.of(values.swapaxes(0, 1).reshape(len(block), -1), block.w)
+    return ScoreSums.of(block, values.swapaxes(0, 1).reshape(len(block), -1))
 
 
-def influence_covariance(data: Dataset, size: int, *parts: Influence) -> Array:
-    """The sampling covariance of `size` statistics, whose influence is the sum of the parts."""
-    return data.sum(partial(_row_moments, parts), size).scatter / data.n**2
+def influence_covariance(data: Dataset, size: int, *parts: Influence) -> tuple[Array, float]:
+    """The covariance of `size` statistics whose influence is the sum of the parts, and its df."""
+    sums = data.sum(partial(_score_sums, parts), size)
+    return sums.covariance() / data.n**2, sums.df
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +74,7 @@ def candidate_covariance(
     y: Any,
     *,
     whitened: bool = True,
+    groups: Any = None,
     sample_weight: Any = None,
     n_jobs: int | None = None,
 ) -> CovarianceResult:
@@ -91,7 +93,7 @@ def candidate_covariance(
     whitened : bool
         True gives the papers' M, for X whitened by the symmetric root of its covariance S. False
         gives S^-1/2 M S^-1/2, whose columns are directions in the units of X.
-    sample_weight, n_jobs
+    groups, sample_weight, n_jobs
         As in :func:`bootstrap`.
 
     Returns
@@ -106,13 +108,14 @@ def candidate_covariance(
     >>> result.matrix.shape, result.covariance.shape
     ((10, 10), (100, 100))
     """
-    with prepared(estimator, X, y, sample_weight, n_jobs, streams=True) as data:
+    with prepared(estimator, X, y, sample_weight, n_jobs, streams=True, groups=groups) as data:
         if not is_published(estimator):
             raise TypeError(f"{type(estimator).__name__} has no candidate matrix. Use bootstrap.")
         if not estimator.has_influence:
             raise ValueError(
                 "The covariance is known for density='normal' only. Use bootstrap or wald_test."
             )
+        data.design.check_units(MIN_UNITS, "The covariance")
         p = data.source.width
         if p > MAX_COLUMNS:
             raise ValueError(
@@ -129,6 +132,6 @@ def candidate_covariance(
         influence = estimator.influence(data, left, frame[:, :, None])
         matrix = estimator.candidate_matrix(data)
         turning = partial(_frame_influence, axes, mixing, matrix, frame)
-        covariance = influence_covariance(data, p * p, influence, turning)
+        covariance = influence_covariance(data, p * p, influence, turning)[0]
     errors = np.sqrt(np.abs(covariance.diagonal())).reshape(p, p)
     return CovarianceResult(frame @ matrix @ frame.T, covariance, errors, data.names)

@@ -1,6 +1,6 @@
 """Choose the number of directions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,14 @@ from .._core.typing import Array
 from .._data import Dataset
 from .._estimators.base import Estimate, Estimator
 from .._estimators.candidate import is_published
-from .._estimators.fourier import FM
+from .assumptions import breaks_assumption
 from .inputs import prepared
-from .permutation import permutation_test
-from .resampling import check_resamples, fit_all, fit_quietly
+from .permutation import has_sampling_weights, permutation_test
+from .resampling import MIN_UNITS, check_resamples, fit_all, fit_quietly
 from .validation import Folds, Losses
 from .variability import (
     ladle,
+    ladle_choice,
     ladle_reach,
     nested_variability,
     refitted_variability,
@@ -58,6 +59,8 @@ class DimensionResult(Report):
         For ``"cv"``, the held-out R^2 of y from a smoother on each number of directions.
     linear_score : float or None
         For ``"cv"``, the held-out R^2 of a linear fit on all the predictors.
+    notes : tuple of str
+        How the weights, the groups and the order of the rows were read.
     """
 
     n_components: int
@@ -68,6 +71,7 @@ class DimensionResult(Report):
     df: Array | None = None
     score: Array | None = None
     linear_score: float | None = None
+    notes: tuple[str, ...] = ()
 
     def _title(self) -> str:
         return f"Dimension {self.n_components}, by method {self.method!r}"
@@ -84,12 +88,14 @@ class DimensionResult(Report):
 
     def _notes(self) -> list[str]:
         notes = [f"The dimension is {METHODS[self.method][1]}."]
+        if self.n_components == 0 and self.method in ("bootstrap", "cv", "ladle"):
+            notes = ["The dimension is 0, as no direction clearly predicts held-out rows."]
         if self.linear_score is not None:
             notes.append(
                 "The score is the held-out R^2 of y. A linear fit on all the predictors scores "
                 f"{self.linear_score:.4f}."
             )
-        return notes
+        return [*notes, *self.notes]
 
 
 @dataclass(frozen=True)
@@ -107,10 +113,18 @@ class DimensionRules:
     given: tuple[Any, Any, Any] = (None, None, None)  # the caller's X, y and groups
 
     def run(self, method: str) -> DimensionResult:
-        return getattr(self, f"_{method}")()
+        return replace(getattr(self, f"_{method}")(), notes=self.data.design.notes)
 
     def _within(self, reach: int) -> int:
         return min(reach, self.data.rank, self.most or reach)
+
+    def _check_predictors(self, what: str) -> None:
+        assumption = self.estimator.test_assumption
+        if breaks_assumption(self.data, assumption):
+            raise ValueError(
+                f"The predictors are clearly not {assumption}, so the {what} would find directions "
+                "that y does not depend on. Use method='cv', or FourierSDR."
+            )
 
     def _sequence(self, method: str, pvalues: Array, **columns: Any) -> DimensionResult:
         chosen = int(np.append(pvalues > self.alpha, True).argmax())
@@ -123,9 +137,21 @@ class DimensionRules:
                 f"{type(self.estimator).__name__} has no asymptotic test of dimension, as SIR, "
                 "SAVE and PHD do. Use method='permutation'."
             )
-        pvalues = chdtrc(tests.df, np.maximum(tests.statistic, 0) / tests.inflation)[: self.most]
-        statistic, df = tests.statistic[: self.most], tests.df[: self.most]
-        return self._sequence("asymptotic", pvalues, statistic=statistic, df=df)
+        design = self.data.design
+        if design.unit_kind != "rows" or has_sampling_weights(self.data):
+            raise ValueError(
+                "The asymptotic test needs independent rows of equal weight, or counts of them. "
+                f"{' '.join(design.notes)} Use method='cv'."
+            )
+        self._check_predictors("asymptotic test")
+        statistic = tests.statistic * (design.effective_n / self.data.n)
+        pvalues, shown = (
+            chdtrc(tests.df, np.maximum(statistic, 0) / tests.inflation),
+            slice(self.most),
+        )
+        return self._sequence(
+            "asymptotic", pvalues[shown], statistic=statistic[shown], df=tests.df[shown]
+        )
 
     def _permutation(self) -> DimensionResult:
         if (self.n_resamples + 1) * self.alpha < 1:
@@ -133,6 +159,7 @@ class DimensionRules:
                 f"{self.n_resamples} permutations cannot give a p-value as low as "
                 f"alpha={self.alpha}. Raise n_resamples."
             )
+        self.data.design.check_units(MIN_UNITS, "A permutation test")
         vectors, rng = fit_all(self.estimator, self.data).basis, np.random.default_rng(self.seed)
         reach, tests = self._within(self.data.rank), []
         with track(self.progress, reach, "permutation tests") as advance:
@@ -144,8 +171,13 @@ class DimensionRules:
                 advance(1)
                 if accepted:
                     break
+                if q == 1:  # the test of dimension 0 is exact for any X
+                    self._check_predictors("permutation test, past the first direction,")
         statistic, pvalues = np.transpose(tests)
         return self._sequence("permutation", pvalues, statistic=statistic)
+
+    def _has_direction(self) -> bool:
+        return replace(self, progress=False)._cv().n_components > 0
 
     def _resample(self, reach: int) -> tuple[Estimate, Array, Array]:
         fit = fit_all(self.estimator, self.data)
@@ -158,7 +190,8 @@ class DimensionRules:
         reach = min(self.most or ladle_reach(self.data.rank), self.data.rank - 1)
         fit, _, determinants = self._resample(reach)
         criterion = ladle(fit, determinants)
-        return DimensionResult(int(criterion.argmin()), "ladle", np.arange(reach + 1), criterion)
+        chosen = ladle_choice(criterion) if self._has_direction() else 0
+        return DimensionResult(chosen, "ladle", np.arange(reach + 1), criterion)
 
     def _bootstrap(self) -> DimensionResult:
         if is_published(self.estimator):
@@ -173,7 +206,7 @@ class DimensionRules:
                         for q in range(1, reach + 1)
                     ]
                 )
-        chosen = self._within(valley(curve, self.data.rank))
+        chosen = self._within(valley(curve, self.data.rank)) if self._has_direction() else 0
         return DimensionResult(chosen, "bootstrap", np.arange(1, len(curve) + 1), curve)
 
     def _criterion(self) -> DimensionResult:
@@ -198,11 +231,13 @@ class DimensionRules:
                 advance(1)
                 if not self.most and q >= best + PATIENCE:
                     break
-        return self._held_out(folds, losses, best)
+        return self._held_out(folds, losses)
 
     @staticmethod
-    def _held_out(folds: Folds, losses: list[Losses], best: int) -> DimensionResult:
-        chosen = next(q for q, own in enumerate(losses) if not folds.is_worse(own, losses[best], 2))
+    def _held_out(folds: Folds, losses: list[Losses]) -> DimensionResult:
+        best = min(losses[1:], key=lambda own: folds.weights @ own.target)
+        close = (q for q, own in enumerate(losses) if q and not folds.is_worse(own, best, 2))
+        chosen = next(close) if folds.predicts(best) else 0
         score, explained = np.transpose([folds.explained(own) for own in losses])
         linear_score = folds.explained(folds.losses(None))[0]
         return DimensionResult(
@@ -211,9 +246,15 @@ class DimensionRules:
 
 
 def _suits_permutation(estimator: Estimator, data: Dataset) -> bool:
-    """The tests beat cross-validation for FM alone, but are dear and are fooled by copies."""
-    is_small = isinstance(estimator, FM) and data.n <= MAX_AUTO_PERMUTED_ROWS
-    return is_small and len(np.unique(data.whole.X, axis=0)) == data.n
+    """The tests are dear, and can beat cross-validation only on plain rows of normal predictors."""
+    return (
+        is_published(estimator)
+        and estimator.prefers_permutation
+        and data.n_rows <= MAX_AUTO_PERMUTED_ROWS
+        and data.design.n_units == data.n_rows
+        and not has_sampling_weights(data)
+        and not breaks_assumption(data, estimator.test_assumption)
+    )
 
 
 def resolve_method(
@@ -260,13 +301,17 @@ def select_dimension(
     X, y : array-like or DataFrame
     method : str
         - ``"auto"``: ``"criterion"`` for ``FourierSDR``, and ``"permutation"`` for ``FM`` on up
-          to 2,000 rows with no copies. Otherwise, or if `cv` or `groups` is given, ``"cv"``.
+          to 2,000 independent rows of normal X. Otherwise, or if `cv` is given, ``"cv"``.
         - ``"cv"``: cross-validate a smoother on the first q directions, refitted in each fold.
-        - ``"permutation"``: sequential permutation tests (Cook and Yin 2001).
-        - ``"asymptotic"``: sequential chi-square tests for SIR, SAVE and PHD, for normal X.
+        - ``"permutation"``: sequential permutation tests (Cook and Yin 2001). Except for SIR,
+          they refuse to go past one direction where X is clearly not normal.
+        - ``"asymptotic"``: sequential chi-square tests on independent rows, for SIR, and for SAVE
+          and PHD on normal X.
         - ``"ladle"``: eigenvalues and bootstrap variability together (Luo and Li 2016).
-        - ``"bootstrap"``: the valley before the peak (Zhu and Zeng 2006). It never gives 0.
+        - ``"bootstrap"``: the valley before the peak (Zhu and Zeng 2006).
         - ``"criterion"``: ``FourierSDR``'s own.
+
+        The ladle and the bootstrap give 0 where cross-validation does.
     max_components : int, optional
         The largest dimension to consider. Without it, cross-validation stops when two more
         directions bring no gain.
@@ -275,11 +320,9 @@ def select_dimension(
     alpha : float
         The level of each sequential test.
     cv : int, splitter or iterable of (train, test), optional
-        Five folds by default. A splitter has scikit-learn's ``split(X, y, groups)``. A copy of a
-        held-out row is never trained on.
-    groups : array-like, optional
-        Rows of one group are held out together.
-    sample_weight, random_state, n_jobs, progress
+        Five folds by default. A splitter has scikit-learn's ``split(X, y, groups)``. A held-out
+        row's copies, group or run are never trained on.
+    groups, sample_weight, random_state, n_jobs, progress
         As in :func:`bootstrap`.
 
     Returns
@@ -299,12 +342,14 @@ def select_dimension(
         raise ValueError(f"alpha must be below 1, such as 0.05; got {alpha}.")
     if max_components is not None:
         check_count("max_components", max_components)
-    if cv is not None or groups is not None:
+    if cv is not None:
         if method not in ("auto", "cv"):
-            raise ValueError(f"cv and groups apply to method='cv' only; got method={method!r}.")
+            raise ValueError(f"cv applies to method='cv' only; got method={method!r}.")
         method = "cv"
     seed = check_seed(random_state)
-    with prepared(estimator, X, y, sample_weight, n_jobs, method == "asymptotic") as data:
+    with prepared(
+        estimator, X, y, sample_weight, n_jobs, method == "asymptotic", groups=groups
+    ) as data:
         folds = 5 if cv is None else cv
         search = DimensionRules(
             estimator,

@@ -14,40 +14,29 @@ from .._estimators.candidate import CandidateEstimator
 from .inputs import with_params
 
 MAX_RESAMPLES = 100_000
-MAX_BATCH, BATCH_CELLS = 256, 1 << 19  # resamples, and their counts or directions, at one time
-# Drawing rows one by one is faster than a multinomial, unless the weights are this large.
-MAX_MEAN_WEIGHT = 16
+MIN_UNITS = 10  # with fewer, a variance among units says too little to rest anything on
 
 
 def check_resamples(n_resamples: Any) -> None:
     check_count("n_resamples", n_resamples, low=2, high=MAX_RESAMPLES)
 
 
-def draw_counts(data: Dataset, n_resamples: int, seed: int) -> Iterator[Array]:
-    """Batches of resamples, each a count for every row of `data.whole`."""
-    rng, weights, n, rows = np.random.default_rng(seed), data.whole.w, round(data.n), data.n_rows
-    one_by_one = n <= MAX_MEAN_WEIGHT * rows
-    row_of = np.arange(rows).repeat(weights.astype(np.intp)) if one_by_one else None
-    batch = min(MAX_BATCH, max(1, BATCH_CELLS // max(n if one_by_one else rows, data.rank**2)))
-    for start in range(0, n_resamples, batch):
-        size = min(batch, n_resamples - start)
-        if row_of is None:
-            counts = rng.multinomial(n, weights / n, size)
-        else:
-            cells = row_of[rng.integers(n, size=(size, n))] + rows * np.arange(size)[:, None]
-            counts = np.bincount(cells.ravel(), minlength=size * rows).reshape(size, rows)
-        yield counts.astype(np.float64)
+def evenly_spaced(counts: Array, size: int) -> Array:
+    """The rows of `size` evenly spaced observations, among those that the counts stand for."""
+    below = counts.cumsum()
+    return below.searchsorted((np.arange(size) + 0.5) * (below[-1] / size))
 
 
 def refits(
     estimator: Any, data: Dataset, q: int, n_resamples: int, seed: int, advance: Advance
 ) -> Iterator[tuple[Array, Array]]:
-    """Batches of counts (B, rows) and orthonormal bases (B, rank, q), of the fits that succeed.
+    """Batches of weights (B, rows) and orthonormal bases (B, rank, q), of the fits that succeed.
 
     The bases are in the whitened coordinates of `data`, so that one metric serves them all.
     """
+    data.design.check_units(MIN_UNITS, "The bootstrap")
     failures = 0
-    for counts in draw_counts(data, n_resamples, seed):
+    for counts in data.design.resamples(n_resamples, seed):
         directions = estimator.resampled_bases(data, counts, q)
         fitted = directions.any(axis=(1, 2))
         failures += int((~fitted).sum())

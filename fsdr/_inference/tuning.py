@@ -12,6 +12,7 @@ from .._core.reports import Report, TableCells
 from .._core.typing import Array
 from .._data import Dataset
 from .._estimators.base import Estimator
+from .._estimators.fourier import auto_sigma_w2
 from .dimension import DimensionRules, resolve_method
 from .inputs import prepared, with_params
 from .resampling import check_resamples
@@ -156,6 +157,7 @@ def tune_bandwidths(
     sigma_t2: Any = None,
     dimension_method: str = "auto",
     n_resamples: int = 100,
+    groups: Any = None,
     sample_weight: Any = None,
     random_state: int | None = 0,
     n_jobs: int | None = None,
@@ -177,11 +179,12 @@ def tune_bandwidths(
         until nothing changes, five times at most.
     sigma_w2, sigma_t2 : list of float, optional
         Up to 100 candidates each. By default (0.02, 0.05, 0.1, 0.2, 0.4) and (0.25, 0.5, 1, 2, 4).
+        Past 20 predictors the first five shrink, as the default ``sigma_w2`` does.
     dimension_method : str
         A method of :func:`select_dimension`.
     n_resamples : int
         Every setting gets the same resamples.
-    sample_weight, random_state, n_jobs, progress
+    groups, sample_weight, random_state, n_jobs, progress
         As in :func:`bootstrap`. Progress counts the settings of each round.
 
     Returns
@@ -204,9 +207,13 @@ def tune_bandwidths(
     check_resamples(n_resamples)
     grids = _candidates(estimator, {"sigma_w2": sigma_w2, "sigma_t2": sigma_t2})
     seed = check_seed(random_state)
-    with prepared(estimator, X, y, sample_weight, n_jobs) as data:
+    with prepared(estimator, X, y, sample_weight, n_jobs, groups=groups) as data:
         method = resolve_method(estimator, data, dimension_method, "dimension_method")
         trials = _Trials(estimator, data, list(grids), n_resamples, seed)
+        if sigma_w2 is None:  # the grid follows the default bandwidth
+            grids["sigma_w2"] = [
+                width * (auto_sigma_w2(data.rank) / 0.1) for width in grids["sigma_w2"]
+            ]
         if data.is_labels and "sigma_t2" in grids:  # classes are equal or not, whatever it is
             grids["sigma_t2"] = [trials.start[1]]
         point, visited = trials.start, set[Point]()
@@ -215,7 +222,7 @@ def tune_bandwidths(
             q = estimator.n_components or trials.dimension(point, method)
             point = _round(trials, q, point, list(grids.values()), search, progress)
         params = trials.params(point) | {"n_components": q}
-        best = with_params(estimator, **params).fit(X, y, sample_weight)
+        best = with_params(estimator, **params).fit(X, y, sample_weight, groups=groups)
     settings = sorted(trials.tried)
     bandwidths = np.array([point for _, point in settings]).T
     return TuningResult(

@@ -1,6 +1,6 @@
 """Score projections by how well a smoother on them predicts held-out rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -9,29 +9,31 @@ import numpy as np
 
 from .._backend import kernels
 from .._core.checks import check_count
-from .._core.linalg import distinct_rows
 from .._core.typing import Array
 from .._data import Dataset
-from .._data.predictors import as_array
-from .._data.response import factorize
 from .._estimators.base import Estimator
 from .._estimators.candidate import NEGLIGIBLE
-from .resampling import fit_quietly
+from .resampling import MIN_UNITS, evenly_spaced, fit_quietly
 
 MAX_FOLDS = 1_000
 MAX_SMOOTHED_ROWS = 20_000  # of a fold's training or held-out rows; the estimator gets them all
+MAX_REPEATED_ROWS = 2_000  # the observations that stand for a small table of counts
 MAX_SCORED_CLASSES = 50  # the rarer ones count as one
+# In standard errors. A pair of rows enters twice, each predicting the other, which doubles the
+# variance that the rows show: this is a one-sided test at about 2%.
+CLEAR_AGREEMENT = 3.0
 N_COSINES = 4
 WIDTHS = (0.7, 1.5)  # of the smoother's bumps, in standard deviations of a projection
 PENALTIES = np.logspace(-3, 3, 13)[:, None]
 
 
-def _given_splits(data: Dataset, cv: Any, X: Any, y: Any, groups: Any) -> Iterator[list[Array]]:
-    """A splitter's row numbers, as masks over the rows of positive weight."""
+def _given_splits(data: Dataset, cv: Any, X: Any, y: Any, groups: Any) -> Iterator[Array]:
+    """A splitter's training and held-out rows, as weights. No unit is on both sides."""
     if isinstance(cv, str) or not (hasattr(cv, "split") or np.iterable(cv)):
         raise TypeError(
             f"cv must be a number of folds, a splitter or (train, test) pairs; got {cv!r}."
         )
+    units = data.design.unit_codes
     for split in cv.split(X, y, groups) if hasattr(cv, "split") else cv:
         masks = np.zeros((2, data.table.length), dtype=bool)
         try:
@@ -39,28 +41,33 @@ def _given_splits(data: Dataset, cv: Any, X: Any, y: Any, groups: Any) -> Iterat
             masks[0, train] = masks[1, test] = True
         except (IndexError, TypeError, ValueError) as error:
             raise ValueError(f"cv must give (train, test) row numbers of X: {error}.") from None
-        yield list(masks[:, data.whole.index])
+        masks = masks[:, data.whole.index]
+        masks[0] &= ~np.isin(units, units[masks[1]])
+        if not masks[0].any():
+            raise ValueError(
+                "cv leaves no training rows outside the held-out rows' own copies, groups or runs. "
+                "Give a number of folds, or a splitter that keeps those whole."
+            )
+        yield masks * data.whole.w
 
 
-def _random_splits(
-    data: Dataset, n_folds: int, groups: Any, rng: np.random.Generator
-) -> Iterator[list[Array]]:
+def _random_splits(data: Dataset, n_folds: int, seed: int) -> Iterator[Array]:
     check_count("cv", n_folds, low=2, high=MAX_FOLDS)
-    if groups is None:
-        ids = distinct_rows(data.whole.X)[1]
-    else:
-        labels = as_array(groups, "groups")
-        if labels.shape != (data.table.length,):
-            raise ValueError(f"groups must have one entry for each row of X; got {labels.shape}.")
-        ids = factorize(labels[data.whole.index])[1]
-    if ids.max() < n_folds - 1:
-        raise ValueError(f"cv={n_folds} is more than the {ids.max() + 1} distinct rows or groups.")
-    # Dealing them out in order of y spreads a rare outcome over the folds.
-    y, w = data.whole.y.reshape(len(ids), -1)[:, 0], data.whole.w
-    order = np.lexsort([rng.random(ids.max() + 1), np.bincount(ids, w * y) / np.bincount(ids, w)])
-    folds = order.argsort()[ids] % n_folds
-    for fold in range(n_folds):
-        yield [folds != fold, folds == fold]
+    w = data.whole.w
+    if _counts_rows(data):  # a row's observations are units, and go to different folds
+        data.design.check_units(n_folds, f"Cross-validation with {n_folds} folds")
+        whole = np.ceil(w).astype(np.int64)
+        dealt = np.random.default_rng(seed).multinomial(whole, np.full(n_folds, 1 / n_folds))
+        held_out: Iterable[Array] = dealt.T / whole * w
+    else:  # dealing units out in order of y spreads a rare outcome over the folds
+        folds = data.design.folds(n_folds, seed, data.whole.y.reshape(len(w), -1)[:, 0])
+        held_out = (w * (folds == fold) for fold in range(n_folds))
+    return (np.array([w - test, test]) for test in held_out)
+
+
+def _counts_rows(data: Dataset) -> bool:
+    design = data.design
+    return design.weight_kind == "counts" and design.weights.are_given and data.whole.units is None
 
 
 def _targets(data: Dataset, targets_mean: bool) -> tuple[Array, Array]:
@@ -111,10 +118,11 @@ def _smooth(indices: Array, targets: Array, w: Array) -> Array:
 
 @dataclass(frozen=True)
 class Losses:
-    """Squared errors of the held-out rows, in predicting y and the estimator's target."""
+    """For each held-out row, the squared errors in predicting y and the estimator's target."""
 
     plain: Array
     target: Array
+    agreement: Array  # the product of the target and its prediction, both less the training mean
 
 
 class Side(NamedTuple):
@@ -125,41 +133,48 @@ class Side(NamedTuple):
 
 
 class Folds:
-    """Splits of a dataset that keep all copies of a row on one side."""
+    """Splits of a dataset that keep each unit on one side."""
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Estimator,
         data: Dataset,
         seed: int,
         cv: Any = 5,
         given: tuple[Any, Any, Any] = (None, None, None),
     ) -> None:
         """`given` is the caller's X, y and groups, for a splitter."""
-        rng, rows = np.random.default_rng(seed), data.whole
+        data.design.check_units(MIN_UNITS, "Cross-validation")
         if isinstance(cv, Integral):
-            splits = _random_splits(data, int(cv), given[2], rng)
+            splits = _random_splits(data, int(cv), seed)
         else:
             splits = _given_splits(data, cv, *given)
-        copies = distinct_rows(np.column_stack([rows.X, rows.y]))[1]
+        units = data.design.unit_codes
+        copies = units if data.whole.units is None else np.arange(len(units))
         first = np.unique(copies, return_index=True)[1]
-        order = rng.permutation(len(first))
+        order = np.random.default_rng([seed, 1]).permutation(len(first))
 
-        def side(mask: Array) -> Side:
-            totals = np.bincount(copies, rows.w * mask)
+        def side(weights: Array) -> Side:
+            totals = np.bincount(copies, weights)
             present = order[totals[order] > 0][:MAX_SMOOTHED_ROWS]
             return Side(first[present], totals[present])
 
+        def training_side(weights: Array) -> Side:
+            if not _counts_rows(data):
+                return side(weights)
+            # A smoother judges its evidence by the rows that it gets.
+            size = min(round(weights.sum()), max(data.n_rows, MAX_REPEATED_ROWS), MAX_SMOOTHED_ROWS)
+            rows = np.random.default_rng(seed).permutation(evenly_spaced(weights, size))
+            return Side(rows, np.ones(size))
+
         self.data = data
-        self.splits: list[tuple[Array, Side, Side]] = []
-        for train, test in splits:
-            train = train & ~np.isin(copies, copies[test])
-            if not train.any():
-                raise ValueError("cv leaves no training rows that are not copies of held-out ones.")
-            self.splits.append((train, side(train), side(test)))
+        self.splits = [(train, training_side(train), side(test)) for train, test in splits]
         if not any(len(test.rows) for _, _, test in self.splits):
             raise ValueError("cv holds out no rows.")
-        self.weights = np.concatenate([test.weights for _, _, test in self.splits])
+        rows, self.weights = map(
+            np.concatenate, zip(*(each[2] for each in self.splits), strict=True)
+        )
+        self._units = np.unique(units[rows], return_inverse=True)[1]
         plain, target = _targets(data, estimator.targets_mean)
         self._n_plain, self._targets = plain.shape[1], np.hstack([plain, target])
         self.null = self.losses([np.empty((data.rank, 0))] * len(self.splits))
@@ -172,7 +187,7 @@ class Folds:
         bases = []
         for train, _, _ in self.splits:
             try:
-                part = self.data.reweighted(self.data.whole.w * train)
+                part = self.data.reweighted(train)
                 fit = fit_quietly(estimator, part, n_components=min(q, part.rank))
             except ValueError as error:
                 raise ValueError(
@@ -185,19 +200,22 @@ class Folds:
 
     def losses(self, bases: list[Array] | None) -> Losses:
         """Of a smoother on each fold's directions, or with None of a linear fit on all of X."""
-        rows, errors = self.data.whole, []
+        Z, errors, products = self.data.whole.Z, [], []
         for fold, (_, train, test) in enumerate(self.splits):
             targets, w = self._targets[train.rows], train.weights / train.weights.mean()
-            Z = rows.Z[np.concatenate([train.rows, test.rows])]
+            predicted = centre = w @ targets / len(w)
             if bases is None:
-                predicted = _ridge(Z, targets, w, len(w))[1]
-            elif bases[fold].size:
-                predicted = _smooth(Z @ bases[fold], targets, w)
-            else:
-                predicted = w @ targets / len(w)
+                predicted = _ridge(Z[np.concatenate([train.rows, test.rows])], targets, w, len(w))[
+                    1
+                ]
+            elif bases[fold].size and len(test.rows):
+                indices = Z @ bases[fold]
+                predicted = _smooth(indices[np.concatenate([train.rows, test.rows])], targets, w)
             errors.append((self._targets[test.rows] - predicted) ** 2)
+            products.append((self._targets[test.rows] - centre) * (predicted - centre))
         plain, target = np.split(np.concatenate(errors), [self._n_plain], axis=1)
-        return Losses(plain.sum(axis=1), target.sum(axis=1))
+        agreement = np.concatenate(products)[:, self._n_plain :]
+        return Losses(plain.sum(axis=1), target.sum(axis=1), agreement.sum(axis=1))
 
     def explained(self, losses: Losses) -> tuple[float, float]:
         """Held-out R^2 for y, and for the estimator's target."""
@@ -209,7 +227,24 @@ class Folds:
 
     def is_worse(self, losses: Losses, other: Losses, margin: float) -> bool:
         """Whether the target's loss exceeds the other's by `margin` standard errors."""
-        gaps = losses.target - other.target
-        mean = self.weights @ gaps / self.weights.sum()
-        spread = np.linalg.norm(self.weights * (gaps - mean)) / self.weights.sum()
-        return bool(mean > margin * spread)
+        return self._errors_above_zero(losses.target - other.target) > margin
+
+    def predicts(self, losses: Losses) -> bool:
+        """Whether the predictions go with the held-out targets more than chance allows.
+
+        A gain in loss is this agreement less the noise of the fit, so on few rows it shows a
+        real direction much less clearly.
+        """
+        return self._errors_above_zero(losses.agreement) > CLEAR_AGREEMENT
+
+    def _errors_above_zero(self, values: Array) -> float:
+        """The weighted mean over the held-out rows, in standard errors among units."""
+        w, count = self.weights, self._units.max() + 1
+        centred = values - w @ values / w.sum()
+        if _counts_rows(self.data):
+            variance = w @ centred**2
+        else:
+            variance = (
+                np.square(np.bincount(self._units, w * centred)).sum() * count / max(count - 1, 1)
+            )
+        return float(w @ values / (np.sqrt(variance) + 1e-300))

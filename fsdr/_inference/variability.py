@@ -69,16 +69,16 @@ def refitted_variability(
 
 
 def ladle(fit: Estimate, determinants: Array) -> Array:
-    """Luo and Li's criterion for q = 0, 1, ...: the next eigenvalue plus the variability.
-
-    The eigenvalues are scaled to sum to one, which would make noise look like signal. So the
-    first counts as zero if noise can explain it.
-    """
+    """Luo and Li's criterion for q = 0, 1, ...: the next eigenvalue plus the variability."""
     values = fit.attributes["eigenvalues_"]
     sizes = values**2 if values.min() < -1e-9 * values[0] else np.abs(values)  # PHD's have signs
     shares = sizes[: len(determinants)] / (sizes.sum() or 1)
-    shares[0] *= 0 not in fit.weak
     return shares / (1 + shares.sum()) + determinants / (1 + determinants.sum())
+
+
+def ladle_choice(criterion: Array) -> int:
+    """The best dimension above 0, as scaled eigenvalues cannot tell noise from signal."""
+    return 1 + int(criterion[1:].argmin()) if len(criterion) > 1 else 1
 
 
 def valley(variability: Array, rank: int) -> int:

@@ -15,7 +15,7 @@ from .._estimators.candidate import CandidateEstimator, is_published
 from .assumptions import breaks_assumption
 from .hypothesis import of_contrast, of_features
 from .inputs import prepared
-from .resampling import check_resamples
+from .resampling import MIN_UNITS, check_resamples
 from .wald_statistic import corrected_statistic, plug_in_statistic, resampled_statistic
 
 MAX_DF = 2_000
@@ -34,6 +34,8 @@ class WaldResult(Report):
         The hypothesis, in words.
     caution : str or None
         Set where the predictors clearly break the estimator's assumption.
+    notes : tuple of str
+        How the weights, the groups and the order of the rows were read.
     """
 
     statistic: float
@@ -41,6 +43,7 @@ class WaldResult(Report):
     pvalue: float
     null: str
     caution: str | None
+    notes: tuple[str, ...]
 
     def _title(self) -> str:
         return "Wald test"
@@ -54,7 +57,7 @@ class WaldResult(Report):
         }
 
     def _notes(self) -> list[str]:
-        return [f"Null hypothesis: {self.null}", *filter(None, [self.caution])]
+        return [f"Null hypothesis: {self.null}", *filter(None, [self.caution]), *self.notes]
 
 
 def _check_estimator(estimator: Estimator) -> None:
@@ -89,6 +92,7 @@ def wald_test(
     contrast: Any = None,
     corrected: bool = True,
     n_resamples: int = 200,
+    groups: Any = None,
     sample_weight: Any = None,
     random_state: int | None = 0,
     n_jobs: int | None = None,
@@ -112,14 +116,14 @@ def wald_test(
         units of X. Rows of length p q act on the q directions laid end to end, and are accepted
         if the hypothesis is the same for every basis.
     corrected : bool
-        Take the covariance under the hypothesis, and scale the statistic so that its mean over
-        permutations is its degrees of freedom. False gives the published statistic, which is
-        faster and not random, but needs thousands of rows to hold its level on a group.
+        Take the covariance under the hypothesis, and calibrate the statistic by permutations.
+        False gives the published statistic, which is faster and not random, but needs thousands
+        of rows to hold its level on several predictors.
     n_resamples : int
-        The correction uses ``n_resamples / df`` permutations, fewer beyond 20 predictors, and at
-        least 10. FC and FM with a density other than ``"normal"`` take their covariance from
-        `n_resamples` bootstrap resamples, with no correction.
-    sample_weight, random_state, n_jobs, progress
+        The most permutations: fewer where the p-value is large or the test is, and at least 20.
+        FC and FM with a density other than ``"normal"`` take their covariance from `n_resamples`
+        bootstrap resamples, with no correction.
+    groups, sample_weight, random_state, n_jobs, progress
         As in :func:`bootstrap`.
 
     Returns
@@ -143,7 +147,7 @@ def wald_test(
         raise ValueError("Give either features or contrast, to say what to test.")
     check_resamples(n_resamples)
     seed = check_seed(random_state)
-    with prepared(estimator, X, y, sample_weight, n_jobs, streams=True) as data:
+    with prepared(estimator, X, y, sample_weight, n_jobs, streams=True, groups=groups) as data:
         _check_estimator(estimator)
         q = estimator.n_components or 0
         check_within_rank(q, data)
@@ -156,11 +160,12 @@ def wald_test(
                 f"The hypothesis cannot be true: {contrasts.shape[1]} constraint(s) leave no room "
                 f"for {q} direction(s) in X, whose rank is {data.rank}."
             )
-        if df > min(MAX_DF, data.n_rows - 2):
+        if df > MAX_DF:
             raise ValueError(
-                f"The test has {df:,} degrees of freedom, and needs fewer than {MAX_DF:,} and than "
-                "the number of rows. Test fewer predictors."
+                f"The test has {df:,} degrees of freedom, and the limit is {MAX_DF:,}. Test fewer "
+                "predictors."
             )
+        data.design.check_units(max(MIN_UNITS, df + 2), f"A test on {df} degrees of freedom")
         test, draws = (estimator, data, contrasts, q), (n_resamples, seed, progress)
         if not estimator.has_influence:
             statistic = resampled_statistic(*test, *draws)
@@ -172,4 +177,4 @@ def wald_test(
     if caution:
         warnings.warn(caution, stacklevel=2)
     null = f"In the population, {type(estimator).__name__}'s first {q} direction(s) {claim}."
-    return WaldResult(statistic, df, float(chdtrc(df, statistic)), null, caution)
+    return WaldResult(statistic, df, float(chdtrc(df, statistic)), null, caution, data.design.notes)

@@ -16,14 +16,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
 from .._core.checks import check_choice, check_count
 from .._core.typing import Array
 from .._data import Table
 from .._data.response import ClassTotals, Labels
 from .._estimators.base import Estimator
-from .._inference.bootstrap import BootstrapResult
+from .._inference.bootstrap import BootstrapResult, error_multiplier
 from .._inference.dimension import METHODS, DimensionResult
 from .._inference.tuning import TuningResult
 from . import _marks as draw
@@ -35,6 +34,7 @@ __all__ = [
     "projections",
     "scree",
     "shares",
+    "survival",
     "tuning",
     "variability",
 ]
@@ -68,7 +68,8 @@ def _chosen(model: Estimator, components: int | Sequence[int] | None, ax: Any) -
 
 def _view(model: Estimator, X: Any, y: Any, chosen: list[int]) -> tuple[Array, draw.Outcome]:
     """The rows' projections, one direction a row, and their response."""
-    table = Table(X, y, response=model.response_)
+    is_structured = isinstance(y, np.ndarray) and y.dtype.names  # whatever the model was fitted to
+    table = Table(X, y, response="censored" if is_structured else model.response_)
     if table.length == 0:
         raise ValueError("There are no rows to draw: X is empty.")
     values, name = table.y.rows(0, table.length), getattr(y, "name", None)
@@ -76,8 +77,10 @@ def _view(model: Estimator, X: Any, y: Any, chosen: list[int]) -> tuple[Array, d
     if table.y.is_labels:
         labels = Labels(ClassTotals.of(values, np.ones(len(values))).totals)
         response = draw.Outcome(name, labels.encode(values), list(map(str, labels.classes)))
+    elif table.y.kind == "censored":
+        response = draw.Outcome("time", values[:, 0], censored=values[:, 1] == 0)
     elif values.shape[1] == 1:
-        response = draw.Outcome(name, values[:, 0], None)
+        response = draw.Outcome(name, values[:, 0])
     else:
         raise ValueError(f"y has {values.shape[1]} columns. Pass the one to draw.")
     return model.project("default", X, chosen).T, response
@@ -88,7 +91,7 @@ def projections(
 ) -> Any:
     """Draw y against each direction. Class labels, or a few repeated values, get a strip each.
 
-    Past 5,000 rows the points give way to shading by their density.
+    Past 5,000 rows the points give way to shading by their density. Censored rows are crosses.
 
     Parameters
     ----------
@@ -108,6 +111,7 @@ def projections(
         else:
             draw.class_strips(panel, along, response, labelled=panel is panels[0])
         panel.set_xlabel(f"direction {k + 1}")
+    draw.censoring_key(panels[0], response)
     return ax
 
 
@@ -130,6 +134,47 @@ def plane(
     ax = draw.single(ax)
     (draw.surface if response.classes is None else draw.class_points)(ax, across, up, response)
     ax.set(xlabel=f"direction {chosen[0] + 1}", ylabel=f"direction {chosen[1] + 1}")
+    draw.censoring_key(ax, response)
+    return ax
+
+
+def _kaplan_meier(times: Array, censored: Array) -> tuple[Array, Array, Array]:
+    """The distinct times, the share that survives each, and whether any row is censored there."""
+    distinct, codes, leaving = np.unique(times, return_inverse=True, return_counts=True)
+    events, at_risk = np.bincount(codes, ~censored), leaving[::-1].cumsum()[::-1]
+    return distinct, (1 - events / at_risk).cumprod(), events < leaving
+
+
+def survival(
+    model: Estimator, X: Any, y: Any, *, component: int = 0, n_levels: int = 3, ax: Any = None
+) -> Any:
+    """Draw a Kaplan-Meier curve for each level of an index. Ticks mark censored rows.
+
+    Parameters
+    ----------
+    model : fitted estimator
+    X, y : array-like
+        Rows in memory, with y from `fsdr.censored`. The fitted rows flatter the separation.
+    component : int
+        The direction whose index is cut.
+    n_levels : int
+        The most levels, of about equal size. Ties stay together.
+    ax : Axes, optional
+    """
+    check_count("n_levels", n_levels, high=draw.MAX_LEGEND)
+    check_count("component", component, low=0)
+    (index,), response = _view(model, X, y, _chosen(model, component, ax))
+    if response.censored is None:
+        raise ValueError("y must hold censored times. Pass fsdr.censored(time, event).")
+    cuts = np.quantile(index, np.arange(1, n_levels) / n_levels, method="inverted_cdf")
+    levels, curves = cuts.searchsorted(index), []
+    for level in np.unique(levels):
+        rows = levels == level
+        label = f"{index[rows].min():.3g} to {index[rows].max():.3g} ({rows.sum():,} rows)"
+        curves.append((label, *_kaplan_meier(response.values[rows], response.censored[rows])))
+    ax = draw.single(ax)
+    draw.steps(ax, curves)
+    ax.legend(title=f"direction {component + 1}", loc="upper right", fontsize="small")
     return ax
 
 
@@ -144,7 +189,7 @@ def _loading_margins(model: Estimator, result: BootstrapResult) -> Array:
     bases = np.linalg.qr((result.bases * model.scale_).swapaxes(1, 2))[0]
     nearest = model.standardized_components_ @ bases @ bases.swapaxes(1, 2)
     nearest /= np.linalg.norm(nearest, axis=2, keepdims=True)
-    return ndtri((1 + result.confidence_level) / 2) * nearest.std(axis=0, ddof=1)
+    return error_multiplier(result.confidence_level, result.n_units) * nearest.std(axis=0, ddof=1)
 
 
 def loadings(
@@ -155,6 +200,8 @@ def loadings(
     ax: Any = None,
 ) -> Any:
     """Draw each direction's standardised loadings, for the 30 predictors with the largest.
+
+    Past 100 columns all the loadings are drawn, as a curve with its highest peaks named.
 
     Parameters
     ----------
@@ -169,12 +216,18 @@ def loadings(
     values, names = model.standardized_components_, model.summary().feature_names
     margins = None if bootstrap is None else _loading_margins(model, bootstrap)
     shown = draw.largest(np.abs(values[chosen]).max(axis=0))
-    ax, panels = draw.panels(ax, len(chosen), rows=len(shown))
+    is_curve = len(names) > draw.MAX_RANKED
+    ax, panels = draw.panels(ax, len(chosen), rows=0 if is_curve else len(shown))
     for k, panel in zip(chosen, panels, strict=True):
-        limits = None if margins is None else values[k, :, None] + margins[k, :, None] * [-1, 1]
-        draw.dots(panel, names, shown, values[k], limits, labelled=panel is panels[0])
-        panel.set(xlabel=f"standardised loading, direction {k + 1}", xlim=(-1.05, 1.05))
-        panel.set_xticks([-1, -0.5, 0, 0.5, 1])
+        label, limits = f"standardised loading, direction {k + 1}", None
+        if margins is not None:
+            limits = np.clip(values[k, :, None] + margins[k, :, None] * [-1, 1], -1, 1)
+        if is_curve:
+            draw.spectrum(panel, names, values[k], limits)
+            panel.set_ylabel(label)
+        else:
+            draw.dots(panel, names, shown, values[k], limits, labelled=panel is panels[0])
+            panel.set(xlabel=label, xlim=(-1.05, 1.05), xticks=[-1, -0.5, 0, 0.5, 1])
     return ax
 
 
