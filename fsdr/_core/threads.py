@@ -32,10 +32,12 @@ def count() -> int:
 
 
 @contextmanager
-def budget(n_jobs: int | None = None) -> Iterator[None]:
+def budget(n_jobs: int | None = None, is_small: bool = False) -> Iterator[None]:
     """Allow at most ``n_jobs`` threads, and never more than ``count()`` already allows.
 
-    None and -1 mean all of those, -2 all but one, and so on.
+    None and -1 mean all of those, -2 all but one, and so on. Work that `is_small` leaves BLAS
+    alone, unless it must keep to an ``n_jobs``: BLAS would not thread it, and setting a limit would
+    add a tenth to its time.
     """
     threads = count()
     if n_jobs is not None:
@@ -44,7 +46,7 @@ def budget(n_jobs: int | None = None) -> Iterator[None]:
         threads = int(min(threads, n_jobs) if n_jobs > 0 else max(1, threads + 1 + n_jobs))
     token = _allowed.set(threads)
     try:
-        with _serial_blas():
+        with nullcontext() if is_small and n_jobs is None else _serial_blas():
             yield
     finally:
         _allowed.reset(token)

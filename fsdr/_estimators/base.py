@@ -123,8 +123,11 @@ class Estimator(SklearnTransformer, Stored):
             )
         return data
 
+    def _is_small(self, source: Source) -> bool:
+        return False
+
     def _fit_source(self, source: Source) -> Self:
-        with threads.budget(self.n_jobs):
+        with threads.budget(self.n_jobs, self._is_small(source)):
             data = self.survey(source)
             estimate = self.estimate(data)
             fitted = _describe(data, estimate)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.checks import check_count
 from .._core.typing import Array
-from .._data import Block, Dataset
+from .._data import Block, Dataset, Source, Table
 from .base import Estimate, Estimator, check_within_rank
 
 # Rows -> each row's influence on some entries of a matrix, with shape (q, rows, m).
@@ -16,6 +16,7 @@ Influence = Callable[[Block], Array]
 
 # A direction is weak unless its eigenvalue is this many times the next one left out.
 CLEAR_GAP = 1.5
+SMALL_CELLS = 4096  # OpenBLAS threads no product of such a table with itself
 NEGLIGIBLE = 1e-12  # an eigenvalue or a gap this far below the largest is rounding error
 
 
@@ -58,6 +59,9 @@ class CandidateEstimator(Estimator):
     def _check_params(self) -> None:
         if self.n_components is not None:
             check_count("n_components", self.n_components)
+
+    def _is_small(self, source: Source) -> bool:
+        return isinstance(source, Table) and source.length * source.width <= SMALL_CELLS
 
     def candidate_matrix(self, data: Dataset) -> Array:
         """A symmetric (rank, rank) matrix in whitened coordinates."""

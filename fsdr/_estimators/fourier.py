@@ -144,18 +144,20 @@ class FourierEstimator(CandidateEstimator):
         kernel = self._kernel(data)
         return draw_sketch(kernel, self._frequency_count(kernel), check_seed(self.random_state))
 
-    def candidate_matrix(self, data: Dataset, progress: Progress = None) -> Array:
-        if self._solver(data) == "exact":
+    def candidate_matrix(self, data: Dataset) -> Array:
+        return self._matrix(data, self._kernel(data), self._solver(data), None)
+
+    def _matrix(self, data: Dataset, kernel: PairKernel, solver: str, progress: Progress) -> Array:
+        if solver == "exact":
             data = gathered(data)
-            score = estimate_score(self.density, data)
-            return exact_matrix(data, self._kernel(data), score, progress)
+            return exact_matrix(data, kernel, estimate_score(self.density, data), progress)
         sketch = self._sketch(data)
         return sketched_matrix(data, sketch, estimate_score(self.density, data), progress)
 
     def estimate(self, data: Dataset) -> Estimate:
         check_within_rank(self.n_components or 0, data)
-        matrix = self.candidate_matrix(data, self.progress)
         kernel, solver = self._kernel(data), self._solver(data)
+        matrix = self._matrix(data, kernel, solver, self.progress)
         noise_level = kernel.null_eigenvalue(evidence(data))
         estimate = self._decompose(matrix, noise_level, sigma_w2_=kernel.sigma_w2, solver_=solver)
         if solver == "sketch" and self._is_coarse(kernel):
