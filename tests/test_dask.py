@@ -66,6 +66,14 @@ def test_rows_are_paired_by_position(layout, parquet):
     assert_array_equal(positions, np.flatnonzero(FRAME["w"]))
 
 
+def test_tables_that_dask_optimises_into_unlike_partitions(tmp_path):
+    dd.from_pandas(FRAME, 12).to_parquet(tmp_path / "all")
+    dd.from_pandas(FRAME[NAMES], 12).to_parquet(tmp_path / "X")
+    y = dd.read_parquet(tmp_path / "all")["y"]
+    for table in (dd.read_parquet(tmp_path / "X"), dd.from_pandas(FRAME[NAMES], 12)):
+        assert gap(fsdr.PHD(2).fit(table, y), fsdr.PHD(2).fit(X, Y)) < 1e-10
+
+
 def test_a_filtered_and_shuffled_table_with_labels(parquet):
     table = dd.read_parquet(parquet)
     table = table[table["age"] > -1].shuffle("w")
@@ -118,17 +126,17 @@ def test_transform_stays_lazy(parquet):
 
 
 def test_bad_collections_are_named():
-    lazy, spoilt = da.from_array(X, 500), np.where(Y[600] == Y, np.nan, Y)
+    lazy, spoilt = da.from_array(X, 500), np.where(Y[600] == Y, np.inf, Y)
     drifting = lazy.map_blocks(lambda part: part + np.random.default_rng().random())
     for arguments, message in (
         ((lazy, Y[1:]), "unequal lengths: 1,200 and 1,199"),
         ((unknown(X, 500), unknown(Y[1:], 500)), "unequal lengths: 1,200 and 1,199"),
-        ((lazy, spoilt), "partition 1: .*y holds NaN.*row 100"),
+        ((lazy, spoilt), "partition 1: .*y holds infinity.*row 100"),
         ((lazy[:0], Y[:0]), "no rows"),
         ((lazy[:, 0], Y), "2D"),
         ((lazy, None), "y is None"),
         ((X, da.from_array(Y)), r"y\.compute\(\)"),
-        ((dd.from_pandas(FRAME.assign(town="a"), 2), Y), "Column 'town'"),
+        ((dd.from_pandas(FRAME.assign(town=np.inf), 2), Y), "Column 'town'"),
         ((drifting, Y), "different rows on a later pass.*persist"),
     ):
         with pytest.raises((TypeError, ValueError), match=message):

@@ -191,9 +191,8 @@ def sparse():
 
 ONES = np.ones(len(Y))
 BAD_INPUT = {
-    "Column 3 of X holds NaN.*row 7": lambda: (with_cell(np.nan), Y),
     "Column 3 of X holds infinity": lambda: (with_cell(-np.inf), Y),
-    "Column 3 of X holds NaN or a missing": lambda: (with_cell(None, object), Y),
+    "Column 3 of X cannot be read": lambda: (with_cell({}, object), Y),
     "Column 3 of X holds text": lambda: (with_cell("1.5", object).tolist(), Y),
     "Column 3 of X is too large": lambda: (with_cell(1e200), Y),
     "Column 1 of X is too large or too small": lambda: (X * [1, 1e-200, 1, 1, 1], Y),
@@ -206,12 +205,12 @@ BAD_INPUT = {
     "Every column of X is constant": lambda: (X * 0 + 0.1, Y),
     "limit is 10,000": lambda: (np.broadcast_to(0.0, (len(Y), 10**7)), Y),
     "unequal lengths: 300 and 299": lambda: (X, Y[1:]),
-    "y holds NaN": lambda: (X, np.where(Y > 3, np.nan, Y)),
+    "y is missing in every row": lambda: (X, Y * np.nan),
     "y holds infinity": lambda: (X, np.where(Y > 3, np.inf, Y)),
-    "missing label": lambda: (X, ["a", "b"] * 149 + ["a", np.nan]),
+    "No column of X can be used": lambda: ([[f"row {k}"] for k in range(len(Y))], Y),
     "y is constant, so": lambda: (X, ONES / 3),
     "y is constant: it has only one class": lambda: (X, ["a"] * len(Y)),
-    "class of its own": lambda: (X, Y.astype(str)),
+    "class of its own": lambda: (X, [f"row {k}" for k in range(len(Y))]),
     "y holds text": lambda: (X, [*Y[1:].round(), "n/a"]),
     "X must be an array or a table; got dict": lambda: ({"age": Y}, Y),
     "sample_weight is too large": lambda: (X, Y, ONES * 1e307),
@@ -239,14 +238,14 @@ def test_bad_input_is_named_and_leaves_the_fit_whole(message):
         assert all(vars(model)[name] is value for name, value in before.items())
 
 
-def test_missing_labels_are_refused_in_any_container():
+def test_missing_labels_are_left_out_in_any_container():
     pd, pl = map(pytest.importorskip, ("pandas", "polars"))
     text, flags = ["a", "b", "b", None] * 75, [True, False, False, None] * 75
     holders = [pd.Series(text, dtype=kind) for kind in (object, "string", "category")]
     holders += [pd.Series(flags, dtype="boolean"), pl.Series(text), pl.Series(flags)]
     for y in (*holders, np.array(flags, dtype=float)):
-        with pytest.raises(ValueError, match="missing label"):
-            fsdr.SIR(response="labels").fit(X, y)
+        with pytest.warns(UserWarning, match="Left out 75 row"):
+            assert len(fsdr.SIR(response="labels").fit(X, y).classes_) == 2
 
 
 def test_rare_labels_are_counted():
@@ -262,17 +261,15 @@ def test_rare_labels_are_counted():
 
 def test_errors_name_a_frames_column():
     pd, pa, pl = map(pytest.importorskip, ("pandas", "pyarrow", "polars"))
-    holed = pandas_frame(with_cell(np.nan), "Float64")
-    flags = holed.assign(pulse=holed["pulse"] > 0)
-    for frame in (holed, flags):
+    spoilt = pandas_frame(with_cell(np.inf), "Float64")
+    for frame in (spoilt, spoilt.assign(age=spoilt["age"] > 0), spoilt.assign(age="text")):
         for held in (frame, pl.from_pandas(frame), pa.Table.from_pandas(frame)):
-            with pytest.raises(ValueError, match="Column 'pulse' of X holds NaN.*row 7"):
+            with pytest.raises(ValueError, match="Column 'pulse' of X holds infinity.*row 7"):
                 fsdr.SIR().fit(held, Y)
-    for cells in ("text", pd.Categorical([1, 2] * 150), pd.Timestamp(0)):
-        frame = pandas_frame(X).assign(dose=cells)
-        for held in (frame, pa.Table.from_pandas(frame)):
-            with pytest.raises(TypeError, match="Column 'dose' of X has type"):
-                fsdr.SIR().fit(held, Y)
+    frame = pandas_frame(X).assign(dose=[[1, 2]] * len(Y))
+    for held in (frame, pa.Table.from_pandas(frame)):
+        with pytest.raises(TypeError, match="Column 'dose' of X cannot be read"):
+            fsdr.SIR().fit(held, Y)
     with pytest.raises(ValueError, match="more than one column named 'age'"):
         fsdr.SIR().fit(pandas_frame(X).rename(columns={"dose": "age"}), Y)
     with pytest.raises(TypeError, match=r"X\.collect\(\)"):

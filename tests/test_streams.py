@@ -155,7 +155,7 @@ def test_the_same_rows_in_another_order_are_accepted():
         ([(X, Y), (X[:, :4], Y)], "chunk 1: X has 4 columns, but the first chunk has 5"),
         ([(X, Y), (X, Y > 1)], "chunk 1: y holds labels"),
         ([(X, Y), (X, Y[1:])], "chunk 1: X and y have unequal lengths"),
-        ([(X, Y), (X, Y), (X * np.nan, Y)], "chunk 2: Column 0 of X holds NaN"),
+        ([(X, Y), (X, Y), (X * np.inf, Y)], "chunk 2: Column 0 of X holds infinity"),
     ],
 )
 def test_bad_chunks_are_named(chunks, message):

@@ -78,7 +78,12 @@ def _edges(data: Dataset, n_slices: int) -> list[Array]:
             f"y has {len(centres)} columns, and slicing takes at most {MAX_RESPONSE_COLUMNS}. "
             "Use FourierSDR or FC, which need no slices."
         )
-    if data.n_rows <= EXACT_ROWS and data.in_memory and data.table.weights is None:
+    if (
+        data.n_rows <= EXACT_ROWS
+        and data.in_memory
+        and data.table.weights is None
+        and not data.left_out
+    ):
         y, weights = data.response.encode(data.table.y.rows(0, data.n_rows)), None
     elif data.n_rows <= EXACT_ROWS:
         y, weights = map(np.concatenate, zip(*data.sum(_response_of), strict=True))

@@ -61,6 +61,13 @@ def _migrate(attributes: dict[str, Any], written_as: int) -> dict[str, Any]:
         attributes["_requests"] = {"fit": {"sample_weight": weights, "groups": True}}
     if written_as < 2 and "solver_" in attributes:
         attributes["sigma_w2_"] = attributes["sigma_w2"]
+    if "components_" in attributes and "_encoding_" not in attributes:
+        # Without the covariances, a gap gets its column's mean.
+        labels, p = attributes["_column_labels_"], attributes["n_features_in_"]
+        names = tuple(map(str, labels)) if labels and labels != tuple(range(p)) else None
+        gaps = attributes["mean_"], attributes["scale_"] ** 2, None
+        plain = {"n_inputs": p, "input_names": names, "factors": {}, "unused": (), "gaps": gaps}
+        attributes["_encoding_"] = plain
     return attributes
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._core.typing import Array
 from .design import Design, UnitsUnknown
+from .encoding import Encoding, Predictor
 from .moments import Moments
 from .reduction import Whitening
 from .response import Response
@@ -78,7 +79,10 @@ class Dataset:
     whitening: Whitening
     response: Response
     design: Design
-    names: tuple[str, ...]
+    encoding: Encoding
+    tolerance: float | Array  # for `Whitening.of`: it sets aside columns that only rounding parts
+    notes: tuple[str, ...] = ()  # on the encoding
+    left_out: int = 0  # the rows that lack a response
 
     @property
     def rank(self) -> int:
@@ -99,9 +103,14 @@ class Dataset:
         return self.source
 
     @property
-    def predictors(self) -> tuple[tuple[str, tuple[int, ...], bool], ...]:
-        """The name, the columns and whether it is a factor, for each predictor in use."""
-        return tuple((name, (j,), False) for j, name in enumerate(self.names))
+    def names(self) -> tuple[str, ...]:
+        """Of the encoded columns."""
+        return self.encoding.names
+
+    @property
+    def predictors(self) -> tuple[Predictor, ...]:
+        """The name, the encoded columns and whether it is a factor, for each column in use."""
+        return tuple(self.encoding.by_input.values())
 
     def _block(self, rows: Rows) -> Block:
         return Block(rows, self.whitening, self.response, self.design)
@@ -156,10 +165,8 @@ class Dataset:
 
         Each keeps its unit and its gaps.
         """
-        from .surveying import survey
+        from .surveying import resurvey
 
         whole, w = self.whole, np.asarray(weights, np.float64)
         rows = Rows(whole.X, whole.y, w, np.arange(len(w)), whole.units, whole.missing)
-        source = Held(rows, self.response.kind)
-        data = survey(source, self.ddof, self.design.weight_kind, "independent")
-        return replace(data, names=self.names)
+        return resurvey(self, Held(rows, self.response.kind))

@@ -13,8 +13,8 @@ from .._core.typing import Array
 # A long table is judged on this many evenly spaced stretches of rows.
 STRETCHES, STRETCH_ROWS, MAX_COLUMNS = 8, 2048, 128
 MIN_ROWS = 20
-# Standard errors of autocorrelation that count as alike. Sorting can make the residuals so.
-X_ALIKE, RESIDUALS_ALIKE = 3.5, 2.0
+# Standard errors of autocorrelation that count as alike. X is asked first, and strictly.
+X_ALIKE, RESIDUALS_ALIKE = 3.5, 1.3
 # Scores with a lower autocorrelation raise a 5% level to less than 6%.
 HARMLESS = 0.04
 TREND_ROWS, TREND_PIECES = 50, 16  # the least rows in a straight piece of trend; the most pieces
@@ -69,17 +69,19 @@ def _alike(Z: Array, errors: float) -> Array:
     return Z[:, (scores > scores.mean() / 2) | singly if together else singly]
 
 
-def _sort_keys(steps: Array, tied: Array) -> tuple[list[int], Array]:
-    """The columns by which rows are sorted where `tied`, and the neighbours that they leave so."""
+def _sort_keys(steps: Array) -> tuple[list[int], Array]:
+    """The columns by which the rows are sorted in turn, and the neighbours that stay tied."""
     keys: list[int] = []
-    while True:
+    tied = np.ones(len(steps), bool)
+    while tied.mean() > 0.25:
         rises, falls = (steps[tied] > 0).sum(axis=0), (steps[tied] < 0).sum(axis=0)
         found = np.flatnonzero((rises == 0) != (falls == 0))
         if not len(found):
-            return keys, tied
+            break
         # The coarsest first: a finer key may be sorted only within its ties.
         keys.append(int(found[(rises + falls)[found].argmin()]))
-        tied = tied & (steps[:, keys[-1]] == 0)
+        tied &= steps[:, keys[-1]] == 0
+    return keys, tied
 
 
 def _ranks(values: Array) -> Array:
@@ -122,19 +124,20 @@ def _dependence(X: Array, y: Array, index: Array) -> Array | None:
     alike = _alike(Z, X_ALIKE)
     if not alike.size:
         return None
-    steps, everywhere = np.diff(X, axis=0), np.ones(n - 1, bool)
-    y_keys, same_y = _sort_keys(np.diff(y, axis=0), everywhere)
-    if (np.count_nonzero(np.diff(y, axis=0), axis=0) <= 2).all():  # classes, each in one stretch
-        y_keys, same_y = [0], np.count_nonzero(np.diff(y, axis=0), axis=1) == 0
-    keys, tied = _sort_keys(steps, same_y)
-    # The indicator of a sorted factor's level changes at most twice.
+    p, steps = X.shape[1], np.diff(np.column_stack([X, y]), axis=0)
+    keys, tied = _sort_keys(steps)
+    # The indicator of a level changes at most twice if the rows are sorted by its factor.
     is_key = np.count_nonzero(steps, axis=0) <= 2
+    is_by_y = is_key[p:].all() or max(keys, default=0) >= p
     is_key[keys] = True
+    is_key, same_y = is_key[:p], np.count_nonzero(steps[:, p:], axis=1) == 0
+    if is_by_y:  # only rows with one y can show more than that X goes with y
+        if same_y.mean() < 0.5 or any(key < p and steps[same_y, key].any() for key in keys):
+            return None
+        alike = _alike(_detrended(X, np.append(0, ~(same_y & tied)).cumsum()), X_ALIKE)
+        return _autocorrelations(alike) if alike.size else None
     if len(keys) > 1 and tied.mean() < 0.5 and _count_levels(X).max() <= GRID_LEVELS:
         return None
-    if y_keys:  # only rows with one y can show more than that X goes with y
-        alike = _alike(_detrended(X[:, ~is_key], np.append(0, ~same_y).cumsum()), X_ALIKE)
-        return _autocorrelations(alike) if alike.size and same_y.mean() > 0.5 else None
     residuals = _residuals(Z, y)
     if is_key.any():
         count = min(TREND_PIECES, max(2, n // TREND_ROWS))

@@ -1,22 +1,23 @@
 """Read arrays and data frames as float64, a few rows at a time and without changing them."""
 
-from collections import Counter
 from collections.abc import Hashable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from .._core.typing import Array
+from .cells import read_cells
+from .frames import Frame, as_series, declares_categories, numbers_of
+from .frames import is_frame as is_frame
+from .rows import Levels
 
 MAX_COLUMNS = 10_000  # a covariance matrix of this order takes 800 MB
-
-
-def is_frame(data: Any) -> bool:
-    return hasattr(type(data), "columns")
+KEPT_CELLS = 1 << 21  # a frame of mixed types up to this size is converted once, not on each pass
 
 
 def is_dask(data: Any) -> bool:
-    return hasattr(type(data), "__dask_graph__")
+    """Wrappers such as xarray's speak Dask's protocol too, even for data in memory."""
+    return hasattr(type(data), "__dask_graph__") and type(data).__module__.startswith("dask")
 
 
 def refuse_lazy(data: Any, argument: str) -> None:
@@ -25,6 +26,8 @@ def refuse_lazy(data: Any, argument: str) -> None:
             f"{argument} is a Dask collection, and here it must be in memory. Pass "
             f"{argument}.compute(), or a sample of its rows."
         )
+    if hasattr(type(data), "__dask_graph__") and data.__dask_graph__() is not None:
+        raise TypeError(f"{argument} wraps a Dask array. Pass that array, {argument}.data.")
     if hasattr(type(data), "collect"):
         raise TypeError(
             f"{argument} is a lazy table. Pass {argument}.collect(), or use fit_chunks."
@@ -58,7 +61,7 @@ def as_array(data: Any, argument: str) -> Array:
             f"{argument} is sparse, and dense data is required: pass {argument}.toarray()."
         )
     if hasattr(data, "_mask") and np.ma.is_masked(data):
-        raise ValueError(f"{argument} has masked entries. Drop or impute those rows.")
+        raise ValueError(f"{argument} has masked entries. Pass {argument}.filled(np.nan).")
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -78,28 +81,43 @@ def row_slice(data: Any, start: int, stop: int) -> Any:
     return (data.iloc if hasattr(type(data), "iloc") else data)[start:stop]
 
 
+def as_column(data: Any, argument: str) -> Any:
+    """A narwhals series or a 1D array."""
+    refuse_lazy(data, argument)
+    series = as_series(data)
+    column = as_array(data, argument) if series is None else series
+    if len(column.shape) != 1:
+        raise ValueError(f"{argument} must have one entry for each row; got shape {column.shape}.")
+    return column
+
+
 class Predictors:
-    """A table of numbers, left in the caller's storage until rows are asked for."""
+    """A table, left in the caller's storage until rows are asked for."""
+
+    unused: tuple[int, ...] = ()  # columns that need not be read
+    _frame: Frame | None = None
+    _series: Any = None
+    _kept: tuple[Array, Levels] | None = None
 
     def __init__(self, data: Any, argument: str = "X") -> None:
         self.argument = argument
-        self.names: tuple[str, ...] | None = None
-        self._holds_objects = False
         refuse_lazy(data, argument)
         if is_frame(data):
-            is_float32 = self._read_schema(data)
+            data = self._frame = Frame(data, argument)
+            self.columns, is_float32 = Columns(data.shape[1], data.labels), data.is_float32
+            self._is_numeric = data.is_numeric
         else:
-            data = as_array(data, argument)
+            data = self._array = as_array(data, argument)
             if data.ndim != 2:
                 raise ValueError(
                     f"{argument} must be a 2D table of rows and columns; got shape {data.shape}. "
                     "Reshape your data with reshape(-1, 1) for one column or reshape(1, -1) for "
                     "one row."
                 )
-            if data.dtype.kind not in "biufOUS":
-                raise TypeError(f"{argument} has type {data.dtype}, and must hold numbers.")
+            if data.dtype.kind == "V":
+                raise TypeError(f"{argument} has type {data.dtype}. Pass it as a data frame.")
             self.columns, is_float32 = Columns(data.shape[1], None), data.dtype.char == "f"
-        self.data = data
+            self._is_numeric = data.dtype.kind in "biuf"
         self.output_dtype = np.float32 if is_float32 else np.float64
         self.length, self.width = data.shape
         if self.width == 0:
@@ -115,75 +133,82 @@ class Predictors:
     @classmethod
     def of_column(cls, data: Any, argument: str) -> "Predictors":
         """A vector as a table of one column."""
-        values = as_array(data, argument)
-        if values.ndim != 1:
-            raise ValueError(
-                f"{argument} must have one entry for each row; got shape {values.shape}."
-            )
-        return cls(values[:, None], argument)
-
-    def _read_schema(self, frame: Any) -> bool:
-        """Check the columns' names and types, and say whether all are float32."""
-        labels = frame.column_names if hasattr(type(frame), "column_names") else frame.columns
-        labels = tuple(labels.tolist() if hasattr(labels, "tolist") else labels)
-        self.columns = Columns(len(labels), labels)
-        self.names = self.columns.names
-        if self.names and len(set(self.names)) < len(labels):
-            repeated = Counter(self.names).most_common(1)[0][0]
-            raise ValueError(f"{self.argument} has more than one column named {repeated!r}.")
-        dtypes = list(frame.dtypes if hasattr(frame, "dtypes") else frame.schema.types)
-        kinds = {dtype: str(dtype).lower() for dtype in set(dtypes)}
-        for dtype, kind in kinds.items():
-            if kind.startswith(("object", "decimal")):
-                self._holds_objects = True
-            elif kind.startswith("sparse"):
-                raise TypeError(
-                    f"{self.describe(dtypes.index(dtype))} is sparse, and dense data is required."
-                )
-            elif kind.startswith("interval") or not kind.startswith(
-                ("float", "double", "half", "int", "uint", "bool")
-            ):
-                raise TypeError(
-                    f"{self.describe(dtypes.index(dtype))} has type {dtype}, and must hold "
-                    "numbers. Encode text, categories and dates, for example as dummy columns."
-                )
-        # Arrow calls its 32-bit type "float".
-        return all(kind.partition("[")[0] in ("float32", "float") for kind in kinds.values())
+        column = as_column(data, argument)
+        if isinstance(column, np.ndarray):
+            return cls(column[:, None], argument)
+        table = cls(np.broadcast_to(0.0, (len(column), 1)), argument)
+        table._series, table._is_numeric = column, False
+        return table
 
     def describe(self, column: int) -> str:
         """Name a column for an error message."""
-        if self.columns.width == 1 and self.argument != "X":
+        if self.width == 1 and self.argument != "X":
             return self.argument
-        label = repr(self.names[column]) if self.names else column
-        return f"Column {label} of {self.argument}"
+        names = self.columns.names
+        return f"Column {repr(names[column]) if names else column} of {self.argument}"
 
-    def rows(self, start: int, stop: int, order: Literal["C", "K"] = "C") -> Array:
-        """Rows as float64, with NaN for missing cells. May be a view: do not write."""
-        part = row_slice(self.data, start, stop)
-        if hasattr(part, "iloc"):
-            part = part.to_numpy(object if self._holds_objects else np.float64, na_value=np.nan)
-        part = np.asarray(part)
-        if part.dtype.kind in "OUS":
-            return np.column_stack([self._numbers(part[:, j], j) for j in range(self.width)])
-        return np.asarray(part, np.float64, order)
-
-    def _numbers(self, cells: Array, column: int) -> Array:
-        if any(issubclass(kind, str | bytes) for kind in set(map(type, cells))):
-            raise TypeError(f"{self.describe(column)} holds text, and must hold numbers.")
+    def _column(self, j: int, start: int, stop: int) -> tuple[Array, dict[float, str], bool]:
+        series = self._frame.column(j) if self._frame else self._series
+        if series is None:
+            cells, is_declared = self._array[start:stop, j], False
+        else:
+            cells = numbers_of(row_slice(series, start, stop))
+            is_declared = declares_categories(series.dtype)
+        if cells.dtype.kind == "c":
+            raise ValueError(f"Complex data not supported: {self.describe(j)} must be real.")
         try:
-            return cells.astype(np.float64)
+            return *read_cells(cells, is_declared), is_declared
         except (TypeError, ValueError, OverflowError) as error:
-            raise TypeError(f"{self.describe(column)} must hold numbers: {error}.") from error
+            raise TypeError(
+                f"{self.describe(j)} cannot be read: each cell of the argument must be a string, "
+                f"a real number or a date ({error})."
+            ) from error
+
+    def _by_column(self, start: int, stop: int) -> tuple[Array, Levels]:
+        values, levels = np.zeros((max(min(stop, self.length) - start, 0), self.width)), {}
+        for j in range(self.width):
+            if j not in self.unused:
+                values[:, j], texts, is_declared = self._column(j, start, stop)
+                if texts or is_declared:
+                    levels[j] = texts, is_declared
+        return values, levels
+
+    def cells(self, start: int, stop: int, order: Literal["C", "K"] = "C") -> tuple[Array, Levels]:
+        """Rows as float64, with NaN for gaps and codes for text. May be a view: do not write."""
+        if self._is_numeric:
+            part = self._frame.numbers(start, stop) if self._frame else self._array[start:stop]
+            return np.asarray(part, np.float64, order), {}
+        if self.length * self.width > KEPT_CELLS or self.length > KEPT_CELLS // 32:
+            return self._by_column(start, stop)
+        self._kept = self._kept or self._by_column(0, self.length)
+        return self._kept[0][start:stop], self._kept[1]
+
+    def gaps(self, values: Array, start: int) -> Array | None:
+        """Where rows that begin at `start` hold NaN, if anywhere. Infinity is refused."""
+        if np.count_nonzero(np.isfinite(values)) == values.size:
+            return None
+        self._refuse(np.isinf(values), start, "infinity")
+        return np.isnan(values)
+
+    def _refuse(self, cells: Array, start: int, cause: str) -> None:
+        if cells.any():
+            row, column = np.argwhere(cells)[0]
+            raise ValueError(f"{self.describe(column)} holds {cause}, first in row {start + row}.")
+
+    def rows(self, start: int, stop: int) -> Array:
+        """As `cells`, refusing text."""
+        values, levels = self.cells(start, stop)
+        for j, (texts, _) in levels.items():
+            if texts:
+                raise TypeError(
+                    f"{self.describe(j)} holds text, such as {max(texts.items())[1]!r}, and must "
+                    "hold numbers."
+                )
+        return values
 
     def finite_rows(self, start: int, stop: int) -> Array:
         """As `rows`, refusing NaN and infinity."""
         values = self.rows(start, stop)
-        finite = np.isfinite(values)
-        if np.count_nonzero(finite) < finite.size:
-            row, column = np.argwhere(~finite)[0]
-            cause = "NaN or a missing value" if np.isnan(values[row, column]) else "infinity"
-            raise ValueError(
-                f"{self.describe(column)} holds {cause}, first in row {start + row}. "
-                "Drop or impute those rows."
-            )
+        if (missing := self.gaps(values, start)) is not None:
+            self._refuse(missing, start, "NaN or a missing value")
         return values

@@ -9,15 +9,17 @@ import numpy as np
 
 from .._core.checks import check_choice
 from .._core.typing import Array
+from .cells import is_time
+from .frames import Frame, as_series, cells_of, check_aligned, declares_categories, declares_labels
 from .predictors import Predictors, as_array, is_dask, is_frame, refuse_lazy, row_slice
 from .rows import factorize as factorize
-from .rows import is_missing
+from .rows import is_missing, missing_labels
 
 MAX_CLASSES = 10_000
 FEW_COLUMNS = 8
 CENSORED = np.dtype([("event", bool), ("time", np.float64)])
 # A Dask frame cannot hold a structured type, so these columns stand for one.
-CENSORED_COLUMNS = ["censored: time", "censored: event"]
+CENSORED_COLUMNS = ("censored: time", "censored: event")
 
 
 def _check_censored(values: Array, start: int = 0) -> Array:
@@ -69,6 +71,7 @@ def censored(time: Any, event: Any) -> Any:
         from dask.array import blockwise
 
         return blockwise(censored, "i", time, "i", event, "i", meta=np.empty(0, CENSORED))
+    check_aligned(time=time, event=event)
     columns = [Predictors.of_column(time, "time"), Predictors.of_column(event, "event")]
     n, other = (column.length for column in columns)
     if n != other:
@@ -78,29 +81,43 @@ def censored(time: Any, event: Any) -> Any:
     return y
 
 
-def _is_censored(y: Any) -> bool:
-    if is_frame(y):
-        return y.shape[1] == 2 and [each for each in y.columns if type(each) is str] == (
-            CENSORED_COLUMNS
-        )
-    return isinstance(y, np.ndarray) and y.dtype.names is not None
-
-
-def _has_categorical_type(column: Any) -> bool:
-    """Ask before NumPy converts the column, which turns categories of numbers into numbers."""
-    kind = getattr(column, "dtype", getattr(column, "type", ""))
-    return str(kind).lower().startswith(("categor", "dictionary", "enum", "bool", "str"))
-
-
 def _holds_labels(column: Any) -> bool:
-    head = np.asarray(row_slice(column, 0, 1000))
-    if head.dtype.kind != "O":
-        return head.dtype.kind in "bUST"
+    if not isinstance(column, np.ndarray):
+        if column.dtype.is_numeric() or column.dtype.is_temporal():
+            return False
+        if declares_labels(column.dtype):
+            return True
+    if isinstance(column, np.ndarray) and column.dtype.kind != "O":
+        return column.dtype.kind in "bUST"
+    heads = (cells_of(column[k : k + 1000]) for k in range(0, len(column), 1000))
+    cells = next(filter(None, ([c for c in head if not is_missing(c)] for head in heads)), [])
     # One number is enough, so that "n/a" among measurements is an error and not a class.
-    kinds = {type(cell) for cell in head if not is_missing(cell)}
-    return bool(kinds) and not any(
-        issubclass(kind, Number) or not issubclass(kind, Hashable) for kind in kinds - {bool}
+    return bool(cells) and not any(
+        isinstance(cell, Number) or not isinstance(cell, Hashable) or is_time(cell)
+        for cell in {type(cell): cell for cell in cells if type(cell) is not bool}.values()
     )
+
+
+def _as_vector(y: Any) -> Any:
+    """A narwhals series or a 1D array, or None if y has several columns."""
+    if is_frame(y):
+        return Frame(y, "y").column(0) if y.shape[1] == 1 else None
+    if (series := as_series(y)) is not None:
+        return series
+    y = as_array(y, "y")
+    if y.ndim not in (1, 2):
+        raise ValueError(f"y must be a vector or a 2D table; got shape {y.shape}.")
+    return y if y.ndim == 1 else y[:, 0] if y.shape[1] == 1 else None
+
+
+def _times_and_events(y: Array) -> list[Predictors]:
+    names = y.dtype.names or ()
+    if len(names) != 2 or y.dtype[0].kind != "b" or y.dtype[1].kind not in "iuf":
+        raise TypeError(
+            "A structured y must hold a boolean event and then a time, as "
+            f"fsdr.censored(time, event) does; got {y.dtype}."
+        )
+    return [Predictors.of_column(y[name], "y") for name in names[::-1]]
 
 
 class ResponseColumn:
@@ -111,39 +128,29 @@ class ResponseColumn:
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
         refuse_lazy(y, "y")
-        if is_frame(y) and y.shape[1] == 1:
-            y = y.iloc[:, 0] if hasattr(y, "iloc") else y[:, 0] if hasattr(y, "dtypes") else y[0]
-        is_categorical = type(y) is not np.ndarray and _has_categorical_type(y)
-        if not is_frame(y) and not hasattr(y, "to_frame"):
-            y = as_array(y, "y")
-            if y.ndim not in (1, 2):
-                raise ValueError(f"y must be a vector or a 2D table; got shape {y.shape}.")
-            if y.shape[1:] == (1,):
-                y = y[:, 0]
-        self.length, self._data, is_vector = len(y), y, len(y.shape) == 1
-        if _is_censored(y):
-            if response not in ("auto", "censored"):
-                raise ValueError(f"y holds censored times, and response is {response!r}.")
-            response = "censored"
-        elif response == "auto":
-            is_labels = is_vector and (is_categorical or _holds_labels(y))
-            response = "labels" if is_labels else "numeric"
-        self.kind, self.width = response, 1
-        if response == "censored" and _is_censored(y) and is_vector:
-            fields = [y.dtype[name] for name in y.dtype.names]
-            if len(fields) != 2 or fields[0].kind != "b" or fields[1].kind not in "iuf":
-                raise TypeError(
-                    "A structured y must hold a boolean event and then a time, as "
-                    f"fsdr.censored(time, event) does; got {y.dtype}."
-                )
-            self._parts = [Predictors(y[name][:, None], "y") for name in y.dtype.names[::-1]]
-        elif response != "labels":
-            self._parts = [Predictors.of_column(y, "y") if is_vector else Predictors(y, "y")]
-        elif not is_vector:
-            raise ValueError(f"Class labels must be one column; y has {y.shape[1]}.")
-        if response != "labels":
-            self.width = sum(part.width for part in self._parts)
-        if response == "censored" and self.width != 2:
+        vector = self._labels = _as_vector(y)
+        is_array, is_censored = isinstance(vector, np.ndarray), False
+        self._parts = []
+        if vector is None:
+            self._parts = [Predictors(y, "y")]
+            is_censored = self._parts[0].columns.labels == CENSORED_COLUMNS
+        elif is_array and vector.dtype.names:
+            self._parts, is_censored = _times_and_events(vector), True
+        if is_censored and response not in ("auto", "censored"):
+            raise ValueError(f"y holds censored times, and response is {response!r}.")
+        self.kind = "censored" if is_censored else response
+        if self.kind == "auto":
+            self.kind = "labels" if vector is not None and _holds_labels(vector) else "numeric"
+        # Whether neither the caller nor y's type said that it is labels.
+        self.is_guess = response == "auto" and self.is_labels
+        self.is_guess = self.is_guess and (is_array or not declares_categories(vector.dtype))
+        if not self._parts and not self.is_labels:
+            self._parts = [Predictors.of_column(vector, "y")]
+        self.length = self._parts[0].length if self._parts else len(vector)
+        self.width = sum(part.width for part in self._parts)
+        if self.is_labels and vector is None:
+            raise ValueError(f"Class labels must be one column; y has {self.width}.")
+        if self.kind == "censored" and self.width != 2:
             raise ValueError("y must hold censored times. Pass fsdr.censored(time, event).")
 
     @property
@@ -154,17 +161,25 @@ class ResponseColumn:
         kinds = {"labels": "labels", "censored": "censored times"}
         return kinds.get(self.kind, f"{self.width} column(s) of numbers")
 
-    def rows(self, start: int, stop: int) -> Array:
-        """Finite float64 columns, or the labels as they were given."""
-        if self.kind == "numeric":
-            return self._parts[0].finite_rows(start, stop)
+    def read(self, start: int, stop: int) -> tuple[Array, Array | None]:
+        """Float64 columns or the labels as they were given, and which rows lack one, if any."""
+        if self.is_labels:
+            labels = cells_of(row_slice(self._labels, start, stop))
+            return labels, missing_labels(labels)
         if self.kind == "censored":
-            return _check_censored(np.hstack([p.rows(start, stop) for p in self._parts]), start)
-        labels = row_slice(self._data, start, stop)
-        if hasattr(labels, "factorize"):  # or pandas would build a string for every row
-            codes, distinct = labels.factorize(use_na_sentinel=False)
-            return np.asarray(distinct)[codes]
-        return np.asarray(labels)
+            columns = np.hstack([part.rows(start, stop) for part in self._parts])
+            return _check_censored(columns, start), None
+        values = self._parts[0].rows(start, stop)
+        missing = self._parts[0].gaps(values, start)
+        return values, None if missing is None else np.asarray(missing.any(axis=1))
+
+    def rows(self, start: int, stop: int) -> Array:
+        """As `read`, refusing rows that lack a response."""
+        values, lacking = self.read(start, stop)
+        if lacking is not None:
+            row = start + lacking.argmax()
+            raise ValueError(f"y holds NaN or a missing label, first in row {row}.")
+        return values
 
 
 @dataclass(frozen=True)
@@ -183,8 +198,6 @@ class ClassTotals:
     @classmethod
     def of(cls, labels: Array, weights: Array) -> "ClassTotals":
         distinct, codes = factorize(labels)
-        if any(map(is_missing, distinct)):
-            raise ValueError("y holds NaN or a missing label. Drop those rows.")
         return cls(dict(zip(distinct, np.bincount(codes, weights).tolist(), strict=True)))
 
     def __add__(self, other: "ClassTotals") -> "ClassTotals":

@@ -69,6 +69,17 @@ def is_missing(label: Any) -> bool:
     return label is None or not isinstance(differs, bool | np.bool_) or bool(differs)
 
 
+def missing_labels(labels: Array) -> Array | None:
+    """Which labels are missing, or None if none is."""
+    if labels.dtype.kind in "fmM":
+        missing = np.isnan(labels)
+        return missing if missing.any() else None
+    if labels.dtype.kind != "O" or not any(map(is_missing, set(labels))):
+        return None
+    distinct, positions = factorize(labels)
+    return np.array(list(map(is_missing, distinct)))[positions]
+
+
 def scramble(integers: Array, seed: int) -> Array:
     """Random-looking 64-bit integers, from the SplitMix64 mixing function."""
     state = integers.astype(np.uint64) + np.uint64((int(seed) * 0xD1B54A32D192ED03 + 1) % 2**64)

@@ -1,32 +1,44 @@
 """The first pass over a source: validate every row, and gather what makes it a dataset."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from .._core.checks import check_choice
 from .._core.typing import Array
+from .cells import NUMBER, measurement_as_text
+from .census import learn_encoding
 from .dataset import Dataset
 from .design import Design, GroupCount
+from .encoding import Encoding
+from .gaps import GapModel
 from .moments import Moments
-from .reduction import Whitening, spread
+from .reduction import COLLINEAR_VARIANCE, Whitening, spread
 from .response import Censored, ClassTotals, Labels, Numeric, Response
+from .rounding import FewRows, rounding_variance
 from .rows import Rows
 from .sources.table import Source, Table
-from .weights import WeightTotals, read_weights
+from .weights import Weights, WeightTotals, read_weights
 
 # Below this magnitude the square of a column's spread underflows.
 SMALLEST_MAGNITUDE = 1e-140
 JOINT_COLUMNS = 32  # a wider y is kept out of the matrix of moments, which grows with its square
+LEVEL_ROWS = 4  # a level with fewer rows may be pooled, unless an estimator asks for more
 
 
-def default_names(p: int) -> tuple[str, ...]:
-    return tuple(f"x{j}" for j in range(p))
+class Tally(NamedTuple):
+    """What a pass over encoded rows gathers."""
+
+    groups: GroupCount | None
+    moments: Moments
+    of_y: Any  # the class totals, the moments of a wide y, or what tells a censored one
+    few_rows: FewRows
 
 
 def _tally(kind: str, rows: Rows) -> tuple[Any, ...]:
-    """Totals of the weights and groups, the moments, and what else describes y."""
+    """The fields of a `Tally`, as a plain tuple that blocks can add."""
     X, y, w = rows[:3]
     of_y: Any = None
     with np.errstate(over="ignore", invalid="ignore"):  # _check_magnitudes names the column
@@ -39,7 +51,19 @@ def _tally(kind: str, rows: Rows) -> tuple[Any, ...]:
             if y.shape[1] == 2:
                 of_y = np.array([(y < 0).sum(axis=0), ((y != 0) & (y != 1)).sum(axis=0)])
         groups = None if rows.groups is None else GroupCount.of(rows.groups)
-        return WeightTotals.of(w), groups, Moments.of(X, w), of_y
+        return groups, Moments.of(X, w), of_y, FewRows.of(rows)
+
+
+def _first_look(kind: str, rows: Rows) -> tuple[Any, ...]:
+    """The rows left out, the weights, and a tally; or in its place, what needs encoding."""
+    if not len(rows.w):
+        return rows.left_out, None, None, None
+    if rows.missing is None and not rows.levels:
+        return rows.left_out, WeightTotals.of(rows.w), _tally(kind, rows), None
+    has_levels, has_gaps = needs = np.zeros((2, rows.X.shape[1]), bool)  # booleans add as "or"
+    has_levels[list(rows.levels or ())] = True
+    has_gaps[:] = rows.missing is not None and rows.missing.any(axis=0)
+    return rows.left_out, WeightTotals.of(rows.w), None, needs
 
 
 def _check_magnitudes(mean: Array, variance: Array, names: tuple[str, ...] | None, p: int) -> None:
@@ -51,8 +75,21 @@ def _check_magnitudes(mean: Array, variance: Array, names: tuple[str, ...] | Non
         raise ValueError(f"{column} is too large or too small to square in float64. Rescale it.")
 
 
-def _describe_labels(classes: ClassTotals, unit: float, n: float) -> Labels:
+def _refuse_numbers_as_text(totals: dict[Any, float], n: float) -> None:
+    spoilt = measurement_as_text({str(label): total for label, total in totals.items()})
+    if len(totals) > max(20, n / 4) and all(NUMBER.fullmatch(str(label)) for label in totals):
+        spoilt = spoilt or str(next(iter(totals)))
+    if spoilt is not None:
+        raise ValueError(
+            f"y holds text, such as {spoilt!r}, among what look like measurements. Convert it to "
+            "numbers, or set response='labels' if they are classes."
+        )
+
+
+def _describe_labels(classes: ClassTotals, unit: float, n: float, is_guess: bool) -> Labels:
     totals = {label: total / unit for label, total in classes.totals.items()}
+    if is_guess and len(totals) > 2:
+        _refuse_numbers_as_text(totals, n)
     if len(totals) == 1:
         raise ValueError("y is constant: it has only one class, so there is nothing to explain.")
     if len(totals) == round(n):
@@ -101,53 +138,116 @@ def _refuse_if_saturated(X: Array) -> None:
             raise _too_few_rows(len(X), len(X), rank)
 
 
-def _rescaled(unit: float, rows: Rows) -> Rows:
-    return rows._replace(w=rows.w / unit)
+def _prepare(encoding: Encoding | None, unit: float, rows: Rows) -> Rows:
+    rows = encoding(rows) if encoding else rows
+    return rows if unit == 1 else rows._replace(w=rows.w / unit)
 
 
-def survey(
-    source: Source, ddof: int = 0, weight_kind: str = "auto", row_order: str = "auto"
+def _dataset(
+    source: Source,
+    tally: Tally,
+    weights: Weights,
+    ddof: int,
+    row_order: str,
+    encoding: Encoding | None,
+    tolerance: float | Array | None = None,
 ) -> Dataset:
-    """Validate every row and gather the moments, in one pass."""
-    check_choice("weight_kind", weight_kind, ("auto", "counts", "sampling"))
-    check_choice("row_order", row_order, ("auto", "independent", "series"))
-    if isinstance(source, Table) and 0 < 2 * source.length < source.width:
-        # A few of a wide table's columns show at once if it has too few rows for its rank.
-        rows = source.rows(0, source.length)
-        _refuse_if_saturated(rows.X[:, : 2 * source.length])
-    kind, p, names = source.response_kind, source.width, source.columns.names
-    tallies = source.sum(partial(_tally, kind))
-    if tallies is None:
-        raise ValueError("There are no rows to fit: X has 0 samples, or all weights are zero.")
-    totals, groups, moments, of_y = tallies
-    weights = read_weights(source, totals, weight_kind)
-    if weights.unit != 1:
-        source = source.through(partial(_rescaled, weights.unit), p)
-        moments = Moments(
-            moments.total / weights.unit, moments.mean, moments.scatter / weights.unit
-        )
-    n, n_rows = moments.total, totals.n_rows
+    """From the tally of a source that already gives encoded rows and rescaled weights."""
+    moments, of_y, unit, p = tally.moments, tally.of_y, weights.unit, source.width
+    if unit != 1:
+        moments = Moments(moments.total / unit, moments.mean, moments.scatter / unit)
+    n, n_rows = moments.total, weights.totals.n_rows
     if min(n, n_rows) <= 1:
         raise _too_few_rows(n, n_rows, 1)
     covariance = moments.scatter / (n - ddof)
     mean, variance = moments.mean, covariance.diagonal()
     if isinstance(of_y, Moments):
         mean = np.append(mean, of_y.mean)
-        variance = np.append(variance, of_y.scatter / weights.unit / (n - ddof))
-    _check_magnitudes(mean, variance, names, p)
-    whitening = Whitening.of(mean[:p], covariance[:p, :p])
+        variance = np.append(variance, of_y.scatter / unit / (n - ddof))
+    names = source.columns.names
+    _check_magnitudes(mean, variance, encoding.names if encoding and names else names, p)
+    of_X = mean[:p], covariance[:p, :p]
+    whitening = Whitening.of(*of_X, COLLINEAR_VARIANCE if tolerance is None else tolerance)
     if whitening.rank == 0:
         raise ValueError("Every column of X is constant.")
     if min(n, n_rows) <= whitening.rank + 1:
         raise _too_few_rows(n, n_rows, whitening.rank)
+    if tolerance is None:
+        tolerance = COLLINEAR_VARIANCE
+        if whitening.is_nearly_collinear:
+            rounding = rounding_variance(tally.few_rows.X, variance[:p])
+            if len(aside := whitening.collinear_but_for(rounding)):
+                tolerance = np.where(np.isin(np.arange(p), aside), 2.0, tolerance)
+                whitening = Whitening.of(*of_X, tolerance)
     response: Response
-    if kind == "labels":
-        response = _describe_labels(of_y, weights.unit, n)
+    if source.response_kind == "labels":
+        response = _describe_labels(of_y, unit, n, source.guesses_labels)
     else:
-        response = _describe_numbers(kind, mean[p:], variance[p:], of_y)
+        response = _describe_numbers(source.response_kind, mean[p:], variance[p:], of_y)
         if isinstance(response, Numeric) and response.varying is not None and len(covariance) > p:
             used = np.append(np.arange(p), p + response.varying)
             moments = Moments(n, mean[used], moments.scatter[np.ix_(used, used)])
-    design = Design(source, response, weights, int(groups or 0), row_order)
-    names = names or default_names(p)
-    return Dataset(source, n, n_rows, ddof, moments, whitening, response, design, names)
+    design = Design(source, response, weights, int(tally.groups or 0), row_order)
+    encoding = encoding or Encoding(p, names, {}, (), GapModel.of_complete(*of_X, n))
+    return Dataset(
+        source, n, n_rows, ddof, moments, whitening, response, design, encoding, tolerance
+    )
+
+
+def _no_rows(left_out: int) -> ValueError:
+    if left_out:
+        return ValueError("y is missing in every row: it holds only NaN or missing labels.")
+    return ValueError("There are no rows to fit: X has 0 samples, or all weights are zero.")
+
+
+def survey(
+    source: Source,
+    ddof: int = 0,
+    weight_kind: str = "auto",
+    row_order: str = "auto",
+    least_level_rows: int = LEVEL_ROWS,
+) -> Dataset:
+    """Validate every row and gather the moments: in one pass, or three if X needs encoding."""
+    check_choice("weight_kind", weight_kind, ("auto", "counts", "sampling"))
+    check_choice("row_order", row_order, ("auto", "independent", "series"))
+    if isinstance(source, Table) and 0 < 2 * source.length < source.width:
+        # A few of a wide table's columns show at once if it has too few rows for its rank.
+        rows = source.read(0, source.length)
+        if rows.missing is None and not rows.levels:
+            _refuse_if_saturated(rows.X[:, : 2 * source.length])
+    kind = source.response_kind
+    left_out, totals, tally, needs = source.scan(partial(_first_look, kind)) or (0, *[None] * 3)
+    if totals is None:
+        raise _no_rows(left_out)
+    weights = read_weights(source, totals, weight_kind)
+    encoding, width, notes, has_gaps = None, source.width, cast(tuple[str, ...], ()), False
+    if needs is not None:
+        has_gaps = bool((needs[1] & ~needs[0]).any())
+        encoding, notes = learn_encoding(source, needs[0], has_gaps, weights, least_level_rows)
+        width = len(encoding.names)
+        if isinstance(source, Table):
+            source.X.unused = encoding.unused
+        tally = source.through(encoding, width).sum(partial(_tally, kind))
+    if encoding or weights.unit != 1:
+        source = source.through(partial(_prepare, encoding, weights.unit), width)
+    data = _dataset(source, Tally(*tally), weights, ddof, row_order, encoding)
+    if encoding and not has_gaps:
+        covariance = data.moments.scatter[:width, :width] / data.n
+        model = GapModel.of_complete(data.whitening.mean, covariance, data.n)
+        data.encoding = replace(encoding, gaps=model)
+    data.notes, data.left_out = notes, left_out
+    return data
+
+
+def resurvey(data: Dataset, source: Source) -> Dataset:
+    """Survey rows that `data` has already encoded, and read them as it does."""
+    kind = source.response_kind
+    found = source.sum(lambda rows: (WeightTotals.of(rows.w), _tally(kind, rows)))
+    if found is None:
+        raise _no_rows(0)
+    weights = read_weights(source, found[0], data.design.weight_kind)
+    if weights.unit != 1:
+        source = source.through(partial(_prepare, None, weights.unit), source.width)
+    return _dataset(
+        source, Tally(*found[1]), weights, data.ddof, "independent", data.encoding, data.tolerance
+    )

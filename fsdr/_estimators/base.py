@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -14,15 +14,18 @@ from .._core.checks import check_count
 from .._core.stored import Stored
 from .._core.typing import Array
 from .._data import Chunks, Dataset, Predictors, Source, Whitening, source_of, survey
+from .._data.encoding import Encoding
 from .._data.predictors import Columns, is_dask, is_frame
 from .._data.response import Labels, Numeric
-from .._data.surveying import default_names
-from .projection import as_frame, check_same_columns, project, project_few
+from .._data.surveying import LEVEL_ROWS
+from .projection import as_frame, check_same_columns, project_blocks, project_few
 from .sklearn import SklearnTransformer
 from .summary import Summary
 
 # How many directions a summary prints for a model that was told to keep them all.
 LEADING_DIRECTIONS = 3
+# Loadings this close to the largest tie with it, and the first of them is made positive.
+TIED = 1e-3
 
 
 @dataclass(frozen=True)
@@ -36,17 +39,20 @@ class Estimate:
     warnings: tuple[str, ...] = ()  # notes that `fit` also raises as warnings
     # The same directions under a whitening that outliers have not distorted, if any have.
     robust: tuple[Whitening, Array] | None = None
+    shares: Array | None = None  # of what the fit explains, for each direction
 
 
 def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
     """The fitted attributes, in the units of X."""
     whitening, columns = estimate.robust or (data.whitening, estimate.basis)
     basis = columns.T
-    directions = basis.dot(whitening.matrix.T)
+    directions = data.encoding.centred(basis.dot(whitening.matrix.T))
     standardized = directions * whitening.scale
     correlations = basis.dot(whitening.root.T) / (whitening.scale + (whitening.scale == 0))
     # The sign rule reads standardised loadings, so that it does not depend on the units.
-    signs = np.sign(standardized[np.arange(len(basis)), np.abs(standardized).argmax(axis=1)])
+    sizes = np.abs(standardized)
+    leading = (sizes >= (1 - TIED) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
+    signs = np.sign(standardized[np.arange(len(basis)), leading])
 
     def over_length(matrix: Array, rows: Array) -> Array:
         return matrix * (signs / np.hypot.reduce(rows, axis=1, initial=0))[:, None]
@@ -54,33 +60,41 @@ def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
     labels = data.source.columns.labels
     fitted = {
         "_column_labels_": labels,
+        "_encoding_": data.encoding.state(),
         "components_": over_length(directions, directions),
         "standardized_components_": over_length(standardized, standardized),
         "correlations_": over_length(correlations, basis),
         "mean_": whitening.mean.copy(),
         "scale_": whitening.scale,
         "n_components_": len(directions),
-        "n_features_in_": len(whitening.mean),
+        "n_features_in_": data.encoding.n_inputs,
         "n_samples_": data.n,
-        "redundant_features_": np.flatnonzero(~whitening.matrix.any(axis=1)),
+        "redundant_features_": data.encoding.redundant(whitening.kept),
         "response_": data.response.kind,
         "weak_components_": estimate.weak,
-        "notes_": estimate.warnings + estimate.notes + data.design.notes,
+        "notes_": estimate.warnings + estimate.notes + data.notes + data.design.notes,
     }
     if isinstance(data.response, Labels):
         fitted["classes_"] = np.array(data.response.classes, dtype=object)
     if labels and all(isinstance(label, str) for label in labels):
-        fitted["feature_names_in_"] = np.array(data.names, dtype=object)
+        fitted["feature_names_in_"] = np.array(labels, dtype=object)
+    if estimate.shares is not None:
+        fitted["explained_shares_"] = estimate.shares
     return fitted | estimate.attributes
 
 
 class Estimator(SklearnTransformer, Stored):
-    """A method supplies `_check_params` and `estimate`, and keeps its arguments as attributes."""
+    """A method supplies `_check_params` and `estimate`, and keeps its arguments as attributes.
+
+    Inference and plots use `survey`, `estimate`, `check_fitted`, `project`, `projections`,
+    `encoding` and the traits below, and nothing private.
+    """
 
     _ddof: ClassVar[int] = 0
     targets_mean = False  # whether it estimates the mean subspace or the central one
     has_candidate_matrix: ClassVar[bool] = False
     takes_censored: ClassVar[bool] = False  # whether y may be censored times
+    least_level_rows: ClassVar[int] = LEVEL_ROWS  # a factor's rarer levels may be pooled
     weight_kind: str = "auto"
     row_order: str = "auto"
     n_components: Any
@@ -99,6 +113,17 @@ class Estimator(SklearnTransformer, Stored):
     weak_components_: tuple[int, ...]
     notes_: tuple[str, ...]
     _column_labels_: tuple[Any, ...] | None
+    _encoding_: dict[str, Any]
+
+    def encoding(self) -> Encoding:
+        """How the fit turned the caller's columns into those of `components_`."""
+        self.check_fitted()
+        return Encoding.from_state(self._encoding_)
+
+    @property
+    def encoded_feature_names_(self) -> Array:
+        """The names of the columns of `components_`: a factor has one for each level."""
+        return np.array(self.encoding().names, dtype=object)
 
     def _check_params(self) -> None:
         """Refuse bad arguments, before any row is read."""
@@ -113,7 +138,7 @@ class Estimator(SklearnTransformer, Stored):
         self._check_params()
         if source.response_kind == "censored" and not self.takes_censored:
             raise ValueError(f"{type(self).__name__} cannot fit censored times. Use FourierSDR.")
-        data = survey(source, self._ddof, self.weight_kind, self.row_order)
+        data = survey(source, self._ddof, self.weight_kind, self.row_order, self.least_level_rows)
         y = data.response
         if self.response == "auto" and isinstance(y, Numeric) and y.resembles_censored:
             raise ValueError(
@@ -121,6 +146,8 @@ class Estimator(SklearnTransformer, Stored):
                 "fsdr.censored(time, event) to FourierSDR. For two numeric responses, set "
                 "response='numeric'."
             )
+        if data.left_out:
+            warnings.warn(f"Left out {data.left_out:,} row(s) that lack a response.", stacklevel=4)
         return data
 
     def _is_small(self, source: Source) -> bool:
@@ -143,6 +170,7 @@ class Estimator(SklearnTransformer, Stored):
         Parameters
         ----------
         X : array, memory map, data frame or Dask collection of shape (n, p)
+            Numbers, dates and categories, any of which may be missing.
         y : array-like of shape (n,) or (n, k)
             Numbers, one column of class labels, or `censored` times. Rows are paired with X's by
             position.
@@ -177,8 +205,9 @@ class Estimator(SklearnTransformer, Stored):
     def transform(self, X: Any) -> Any:
         """Project rows on the directions: ``(X - mean_) @ components_.T``.
 
-        The result is float32 if X is, and lazy if X is a Dask collection. A data frame must have
-        the columns of the one that was fitted, in the same order.
+        Categories are expanded and gaps are filled first, as they were in the fit. The result is
+        float32 if X is, and lazy if X is a Dask collection. A data frame must have the columns of
+        the one that was fitted, in the same order.
         """
         self.check_fitted()
         if self.n_components_ == 0:
@@ -188,7 +217,7 @@ class Estimator(SklearnTransformer, Stored):
                 stacklevel=2,
             )
         output = self._output_kind()
-        if output == "default":
+        if output == "default" and not (self._encoding_["factors"] or self._encoding_["unused"]):
             projected = project_few(X, self.mean_, self.components_)
             if projected is not None:
                 return projected
@@ -200,10 +229,31 @@ class Estimator(SklearnTransformer, Stored):
         frozen = copy.copy(self)
         return map_rows(partial(frozen.project, "pandas" if is_frame(X) else "default"), X)
 
+    def projections(
+        self, X: Any, chosen: Any = slice(None), with_covariance: bool = True
+    ) -> Iterator[tuple[Array, Array | None]]:
+        """For each block of rows in memory, the float64 projections on the `chosen` directions.
+
+        Each comes with their (n, q, q) covariance given the observed cells, or with None if the
+        block has no gaps. An X without rows has no blocks.
+        """
+        encoding, components = self.encoding(), self.components_[chosen]
+        table = X if isinstance(X, Predictors) else Predictors(X)
+        self._check_columns(table.columns)
+        for projected, gaps in project_blocks(table, encoding, self.mean_, self.scale_, components):
+            if gaps is None or not with_covariance:
+                yield projected, None
+            else:
+                yield projected, encoding.gap_covariance(gaps, components.T)
+
     def project(self, output: str, X: Any, chosen: Any = slice(None)) -> Any:
-        rows = Predictors(X)
-        self._check_columns(rows.columns)
-        projected = project(rows, self.mean_, self.scale_, self.components_[chosen])
+        """`transform` for rows in memory, on the `chosen` directions and in a given container."""
+        table, start = Predictors(X), 0
+        projected = np.empty((table.length, len(self.components_[chosen])), table.output_dtype)
+        with threads.budget(1):
+            for block, _ in self.projections(table, chosen, with_covariance=False):
+                projected[start : start + len(block)] = block
+                start += len(block)
         if output == "default":
             return projected
         return as_frame(projected, output, self.get_feature_names_out(), X)
@@ -223,6 +273,25 @@ class Estimator(SklearnTransformer, Stored):
     ) -> Any:
         """Fit, and project the same rows."""
         return self.fit(X, y, sample_weight, groups=groups).transform(X)
+
+    def inverse_transform(self, X: Any) -> Array:
+        """Reconstruct the encoded columns from projections, by least squares.
+
+        The columns are those that `encoded_feature_names_` names, in their own units. Projecting
+        a reconstructed row of numbers gives its projections back.
+        """
+        self.check_fitted()
+        q = self.n_components_
+        if q == 0 and np.shape(X)[1:] == (0,):
+            return np.tile(self.mean_, (len(X), 1))
+        table = Predictors(X)
+        if table.width != q:
+            raise ValueError(f"X has {table.width} columns, and the fit has {q} direction(s).")
+        # The covariances of the projections with the columns, up to a factor in each row.
+        cross = self.correlations_ * self.scale_
+        slopes = np.linalg.solve(cross @ self.components_.T, cross)
+        restored = table.finite_rows(0, table.length) @ slopes + self.mean_
+        return restored.astype(table.output_dtype, copy=False)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Name the projections after the estimator: ``sir0``, ``sir1`` and so on."""
@@ -260,12 +329,14 @@ class Estimator(SklearnTransformer, Stored):
             check_count("n_components", n_components, high=self.n_components_)
         elif self.n_components is None:
             n_components = min(LEADING_DIRECTIONS, self.n_components_)
-        p = self.n_features_in_
-        names = Columns(p, self._column_labels_).names or default_names(p)
+        encoding = self.encoding()
+        names = encoding.names
         return Summary(
             estimator=repr(self),
             n_samples=self.n_samples_,
             feature_names=names,
+            encoding=encoding,
+            shares=getattr(self, "explained_shares_", None),
             loadings=self.standardized_components_,
             correlations=self.correlations_,
             eigenvalues=getattr(self, "eigenvalues_", None),

@@ -40,6 +40,7 @@ class CandidateEstimator(Estimator):
     """
 
     has_candidate_matrix = True
+    least_level_rows = 30  # the second moments of a rarer indicator would pass for a direction
     # What X must be for a sequential test of dimension to hold its level past the first step.
     test_assumption: ClassVar[str | None] = "normal"
     prefers_permutation: ClassVar[bool] = False  # to cross-validation, as a rule for the dimension

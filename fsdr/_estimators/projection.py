@@ -1,7 +1,7 @@
 """Project rows on fitted directions, and hand them back in the container that was asked for."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from .._backend import kernels
 from .._core import threads
 from .._core.typing import Array
 from .._data import Predictors
+from .._data.encoding import Encoding
 from .._data.moments import centre
 from .._data.sources.table import BLOCK_CELLS, block_rows
 
@@ -26,24 +27,33 @@ def project_few(X: Any, mean: Array, components: Array) -> Array | None:
     return projected if X.itemsize == 8 else projected.astype(np.float32)
 
 
-def project(rows: Predictors, mean: Array, scale: Array, components: Array) -> Array:
-    """(X - mean) @ components.T, computed in float64 a block at a time."""
-    projected = np.empty((rows.length, len(components)), rows.output_dtype)
-    size, matrix = block_rows(rows.width), np.ascontiguousarray(components.T)
+def project_blocks(
+    table: Predictors, encoding: Encoding, mean: Array, scale: Array, components: Array
+) -> Iterator[tuple[Array, Array | None]]:
+    """(encoded X - mean) @ components.T in float64, and the gaps if any, a block at a time."""
+    size, matrix = block_rows(len(mean)), np.ascontiguousarray(components.T)
     # Centring after the product is 2 to 5 times faster, but loses digits if a mean is far out.
     is_near = not (components.any(axis=0) & (np.abs(mean) > NEAR_MEAN * scale)).any()
-    # One thread reads X about as fast as memory gives it.
-    with threads.budget(1), np.errstate(invalid="ignore"):
-        for start in range(0, rows.length, size):
-            block = rows.rows(start, start + size, order="K")
-            if is_near:
-                result = centre(block @ matrix, mean @ matrix)
-            else:
-                result = kernels().project(block, mean, matrix)
-            if not result.size or not np.isfinite(result).all():
-                rows.finite_rows(start, start + size)  # raises, naming the cell
-            projected[start : start + size] = result
-    return projected
+
+    def product(X: Array) -> Array:
+        return centre(X @ matrix, mean @ matrix) if is_near else kernels().project(X, mean, matrix)
+
+    def visit(start: int) -> tuple[Array, Array | None]:
+        cells, levels = table.cells(start, start + size, order="K")
+        if encoding.is_plain and not levels:
+            result = product(cells)
+            if result.size and np.isfinite(result).all():  # so every cell is finite
+                return result, None
+        table.gaps(cells, start)  # refuses infinity
+        X, missing = encoding.encode(cells, levels)
+        return product(X), missing
+
+    table.unused = encoding.unused
+    for start in range(0, table.length, size):
+        # One thread reads X about as fast as memory gives it.
+        with threads.budget(1), np.errstate(invalid="ignore"):
+            block = visit(start)
+        yield block
 
 
 def as_frame(projected: Array, kind: str, names: Array, original: Any) -> Any:

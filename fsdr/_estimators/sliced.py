@@ -183,6 +183,7 @@ class SIR(SlicedEstimator):
     True
     """
 
+    least_level_rows = 4  # it uses no second moments
     _needs_squares = False
     test_assumption = None  # means, unlike second moments, barely feel the shape of X
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._core.reports import Report, TableCells
 from .._core.typing import Array
+from .._data.encoding import Encoding
 
 DIRECTIONS_PER_TABLE = 3  # keeps the lines within about 88 characters
 SPARE_EIGENVALUES = 3  # printed past the last direction, to show the gap
@@ -22,7 +23,9 @@ class Summary(Report):
 
     estimator: str
     n_samples: float
-    feature_names: tuple[str, ...]
+    feature_names: tuple[str, ...]  # of the encoded columns
+    encoding: Encoding
+    shares: Array | None  # of what the fit explains
     loadings: Array  # (q, p), standardised
     correlations: Array  # (q, p)
     eigenvalues: Array | None
@@ -33,10 +36,14 @@ class Summary(Report):
     notes: tuple[str, ...]
     n_printed: int
 
+    @property
+    def _n_predictors(self) -> int:
+        return len(self.encoding.by_input)
+
     def _title(self) -> str:
         return (
             f"{self.estimator}: {_count(len(self.loadings), 'direction')} from "
-            f"{_count(self.n_samples, 'row')} and {_count(len(self.feature_names), 'predictor')}"
+            f"{_count(self.n_samples, 'row')} and {_count(self._n_predictors, 'predictor')}"
         )
 
     def _table(self, directions: range, flagged: tuple[int, ...] = ()) -> TableCells:
@@ -45,15 +52,39 @@ class Summary(Report):
             table |= {f"{heading} {k + 1}{'*' * (k in flagged)}": values[k] for k in directions}
         return table
 
+    def _in_blocks(self, table: TableCells) -> TableCells:
+        """Put each factor's levels under a row that gives the size of its whole effect."""
+        cells = {heading: list(column) for heading, column in table.items()}
+        for j, factor in reversed(self.encoding.factors.items()):
+            name, columns, _ = self.encoding.by_input[j]
+            span = slice(columns[0], columns[-1] + 1)
+            for heading, column in cells.items():
+                if heading == "predictor":
+                    column[span] = [name, *(f"  {level}" for level in factor.levels)]
+                elif heading.startswith("loading"):
+                    # A level's standardised loading is its effect times sqrt(share (1 - share)).
+                    squares = np.square(column[span]) / np.maximum(1 - factor.shares, 1e-16)
+                    column.insert(span.start, float(np.sqrt(squares.sum())))
+                else:
+                    column.insert(span.start, None)
+        return cells
+
     def _columns(self) -> TableCells:
         return self._table(range(len(self.loadings)))
 
     def _tables(self) -> Sequence[TableCells]:
         printed = range(self.n_printed)
         tables = [
-            self._table(printed[start : start + DIRECTIONS_PER_TABLE], self.weak_components)
+            self._in_blocks(
+                self._table(printed[start : start + DIRECTIONS_PER_TABLE], self.weak_components)
+            )
             for start in printed[::DIRECTIONS_PER_TABLE]
         ]
+        if self.shares is not None and len(self.shares):
+            numbers = range(1, len(self.shares) + 1)
+            tables.append(
+                {"direction": numbers, "share": self.shares, "cumulative": self.shares.cumsum()}
+            )
         if self.eigenvalues is not None:
             sizes = np.abs(self.eigenvalues)
             shares = (sizes / (sizes.sum() or 1))[: self.n_printed + SPARE_EIGENVALUES]
@@ -77,6 +108,11 @@ class Summary(Report):
                 "Loadings are for standardised predictors; corr is the correlation with the "
                 "projection."
             )
+            if self.encoding.factors:
+                notes.append(
+                    "A factor's own row is the standard deviation of its whole effect, on the "
+                    "same scale. Its levels are measured from their mean."
+                )
         else:
             notes.append("No direction was found along which y depends on X.")
         if self.n_printed < len(self.loadings):

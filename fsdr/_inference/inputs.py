@@ -44,23 +44,35 @@ def with_params(estimator: Method, **params: Any) -> Method:
 
 
 def column_indices(data: Dataset, features: Any, argument: str = "features") -> list[int]:
-    """The distinct positions of one column or several, given by name or by position."""
+    """The distinct encoded columns of one or several of the caller's, by name or by position.
+
+    A factor gives all of its levels, unless one is named as in `encoded_feature_names_`.
+    """
     if isinstance(features, str) or not np.iterable(features):
         features = [features]
-    names, positions = data.names, []
+    encoding, p = data.encoding, data.encoding.n_inputs
+    inputs = {encoding.input_name(j): j for j in range(p)}
+    positions: list[int] = []
     for feature in features:
         if isinstance(feature, str):
-            if feature not in names:
+            if feature not in inputs and feature in data.names:
+                positions.append(data.names.index(feature))
+                continue
+            if feature not in inputs:
                 raise ValueError(f"{argument} names {feature!r}, which is not a column of X.")
-            positions.append(names.index(feature))
+            j = inputs[feature]
         elif isinstance(feature, bool) or not isinstance(feature, Integral):
             raise TypeError(f"{argument} must hold column names or positions; got {feature!r}.")
-        elif -len(names) <= int(feature) < len(names):
-            positions.append(int(feature) % len(names))
+        elif -p <= int(feature) < p:
+            j = int(feature) % p
         else:
+            raise ValueError(f"{argument} holds position {feature}, and X has {p} columns.")
+        if j in encoding.unused:
             raise ValueError(
-                f"{argument} holds position {feature}, and X has {len(names)} columns."
+                f"{argument} holds {encoding.input_name(j)!r}, which was set aside because its "
+                "values hardly repeat."
             )
+        positions += encoding.by_input[j].columns
     if not positions:
         raise ValueError(f"{argument} is empty. Name at least one column.")
     return list(dict.fromkeys(positions))

@@ -23,10 +23,17 @@ class Layout(NamedTuple):
     response_kind: str
     response: str  # in words
     has_groups: bool
+    guesses_labels: bool
 
     @classmethod
     def of(cls, table: Table) -> "Layout":
-        return cls(table.columns, table.response_kind, str(table.y), table.groups is not None)
+        return cls(
+            table.columns,
+            table.response_kind,
+            str(table.y),
+            table.groups is not None,
+            table.guesses_labels,
+        )
 
     def check(self, table: Table) -> None:
         if table.columns != self.columns:
@@ -74,6 +81,10 @@ class Chunks(Stream):
     @cached_property
     def response_kind(self) -> str:  # type: ignore[override]
         return self._layout.response_kind
+
+    @property
+    def guesses_labels(self) -> bool:  # type: ignore[override]
+        return self._layout.guesses_labels
 
     def _tables(self) -> Iterator[tuple[int, Table]]:
         offset = 0

@@ -42,6 +42,25 @@ def _together(*partitions: Any) -> tuple[Any, ...]:
     return partitions
 
 
+def _joined(frames: list[Any]) -> Parts | None:
+    """The frames' partitions side by side, if they have equally many."""
+    if len({frame.npartitions for frame in frames}) != 1:
+        return None
+    from dask.dataframe import map_partitions
+
+    joined = map_partitions(
+        _together,
+        *frames,
+        meta=(None, object),
+        enforce_metadata=False,
+        align_dataframes=False,
+        clear_divisions=True,
+    )
+    # Dask merges small files as it optimises, and by a different factor for each table.
+    optimised = joined.optimize(fuse=False).expr.dependencies()
+    return joined.to_delayed() if len({each.npartitions for each in optimised}) == 1 else None
+
+
 def _split(arguments: list[Any]) -> list[Parts]:
     """Partition the arguments from one graph, so that a shared source is read once, alike."""
     arrays = {k: each for k, each in enumerate(arguments) if is_dask(each) and _is_array(each)}
@@ -50,22 +69,9 @@ def _split(arguments: list[Any]) -> list[Parts]:
     for k, array in arrays.items():
         # Optimised apart, each would get its own copy of the tasks that they share.
         parts[k] = list(_whole_rows(array).to_delayed(optimize_graph=False).flat)
-    if len({frame.npartitions for frame in frames.values()}) == 1:
-        from dask.dataframe import map_partitions
-
-        joined = map_partitions(
-            _together,
-            *frames.values(),
-            meta=(None, object),
-            enforce_metadata=False,
-            align_dataframes=False,
-            clear_divisions=True,
-        ).to_delayed()
-        for position, k in enumerate(frames):
-            parts[k] = [part[position] for part in joined]
-    else:
-        for k, frame in frames.items():
-            parts[k] = frame.to_delayed()
+    joined = _joined(list(frames.values()))
+    for position, (k, frame) in enumerate(frames.items()):
+        parts[k] = [part[position] for part in joined] if joined else frame.to_delayed()
     return parts
 
 
@@ -96,7 +102,7 @@ def _compute(*tasks: Any) -> tuple[Any, ...]:
     return dask.compute(*tasks, num_workers=min(most, dask.config.get("num_workers", None) or most))
 
 
-def _settled(y: Any, response: str) -> str:
+def _settled(y: Any, response: str) -> ResponseColumn:
     """Decide once how to read y, so that all partitions are read alike."""
     sample = y
     if is_dask(y):
@@ -105,7 +111,7 @@ def _settled(y: Any, response: str) -> str:
         if response == "auto" and dtypes == [object]:  # only the cells can tell
             heads = (_compute(dask.delayed(row_slice)(part, 0, 1000))[0] for part in _split([y])[0])
             sample = next(filter(len, heads), sample)
-    return ResponseColumn(sample, response).kind
+    return ResponseColumn(sample, response)
 
 
 def _merge(*results: Any) -> Any:
@@ -139,7 +145,8 @@ class Partitions(Stream):
 
     def __init__(self, X: Any, y: Any, sample_weight: Any, response: str, groups: Any) -> None:
         self.columns = Predictors(_no_rows(X)).columns
-        self.width, self.response_kind = self.columns.width, _settled(y, response)
+        self.width, settled = self.columns.width, _settled(y, response)
+        self.response_kind, self.guesses_labels = settled.kind, settled.is_guess
         given = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
         given = {name: each for name, each in given.items() if each is not None}
         self._names = list(given)

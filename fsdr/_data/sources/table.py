@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from ..._core import threads
-from ..predictors import Columns, Predictors, as_array, row_slice
+from ..frames import cells_of, check_aligned
+from ..predictors import Columns, Predictors, as_column, row_slice
 from ..response import ResponseColumn
-from ..rows import Rows, factorize, is_missing, label_codes
+from ..rows import Rows, label_codes, missing_labels
 
 # A block's widest temporary has about this many cells: 1 MB, which stays in the L2 cache.
 BLOCK_CELLS = 1 << 17
@@ -55,6 +56,7 @@ class Source:
     columns: Columns  # the caller's
     width: int  # of the rows that `sum` gives
     response_kind: str
+    guesses_labels = False  # whether only the cells of y said that it is labels
     keeps_order = True  # whether the passes so far gave the rows in one order
     _stage: Stage | None = None
 
@@ -88,6 +90,7 @@ class Table(Source):
         self.X = Predictors(X)
         self.y = ResponseColumn(y, response)
         self.columns, self.response_kind = self.X.columns, self.y.kind
+        self.guesses_labels = self.y.is_guess
         self.length, self.width = self.X.length, self.X.width
         self.offset = offset  # the index of the first row, where this is one chunk of many
         if self.y.length != self.length:
@@ -100,8 +103,10 @@ class Table(Source):
             self.weights = Predictors.of_column(sample_weight, "sample_weight")
             self._check_length("sample_weight", (self.weights.length,))
         if groups is not None:
-            self.groups = as_array(groups, "groups")
+            self.groups = as_column(groups, "groups")
             self._check_length("groups", self.groups.shape)
+        if self.columns.labels or hasattr(y, "iloc"):
+            check_aligned(X=X, y=y, sample_weight=sample_weight, groups=groups)
 
     def _check_length(self, argument: str, shape: tuple[int, ...]) -> None:
         if shape != (self.length,):
@@ -111,25 +116,24 @@ class Table(Source):
             )
 
     def _group_codes(self, start: int, stop: int) -> Any:
-        labels = row_slice(self.groups, start, stop)
-        if labels.dtype.kind not in "iu" and any(map(is_missing, factorize(labels)[0])):
+        labels = cells_of(row_slice(self.groups, start, stop))
+        if missing_labels(labels) is not None:
             raise ValueError("groups holds a missing label. Give each such row a label of its own.")
         return label_codes(labels)
 
     def read(self, start: int, stop: int) -> Rows:
-        """The rows of positive weight from `start` up to `stop`, as the caller holds them."""
-        X, y = self.X.finite_rows(start, stop), self.y.rows(start, stop)
+        """The rows from `start` up to `stop` that have weight and a response, not yet encoded."""
+        (X, levels), (y, lacking) = self.X.cells(start, stop), self.y.read(start, stop)
         index = np.arange(self.offset + start, self.offset + start + len(X))
         groups = None if self.groups is None else self._group_codes(start, stop)
-        if self.weights is None:
-            return Rows(X, y, np.ones(len(X)), index, groups)
-        w = self.weights.finite_rows(start, stop)[:, 0]
-        rows = Rows(X, y, w, index, groups)
-        if w.min(initial=1) > 0:
+        w = self.weights.finite_rows(start, stop)[:, 0] if self.weights else np.ones(len(X))
+        rows = Rows(X, y, w, index, groups, self.X.gaps(X, start), levels)
+        if lacking is None and (not self.weights or w.min(initial=1) > 0):
             return rows
         if w.min() < 0:
             raise ValueError(f"sample_weight is negative in row {start + np.argmax(w < 0)}.")
-        return rows.take(np.flatnonzero(w))
+        kept = np.flatnonzero(w if lacking is None else w * ~lacking)
+        return rows.take(kept)._replace(left_out=int(np.count_nonzero(w)) - len(kept))
 
     def rows(self, start: int, stop: int) -> Rows:
         """As `read`, in the form that `sum` gives."""
