@@ -179,3 +179,35 @@ def test_a_row_measured_four_times_is_no_more_evidence(sample):
     ):
         once, repeated = function(fsdr.SIR(2), X, y), function(fsdr.SIR(2), *again, groups=groups)
         np.testing.assert_allclose(read(repeated), read(once), rtol=0.01, atol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def with_factor():
+    """x and a factor whose effects have the same variance, and an idle factor with a rare level."""
+    pd, rng = pytest.importorskip("pandas"), np.random.default_rng(0)
+    x, codes = rng.standard_normal(1500), rng.choice(3, 1500, p=[0.5, 0.25, 0.25])
+    idle = rng.choice(list("uvw"), 1500, p=[0.6, 0.38, 0.02])
+    frame = pd.DataFrame({"site": np.array(list("abc"))[codes], "x": 10 * x, "idle": idle})
+    return frame, x + np.array([0, 2**0.5, -(2**0.5)])[codes] + rng.standard_normal(1500)
+
+
+def test_a_factor_has_one_share_whichever_level_is_first(with_factor):
+    frame, y = with_factor
+    result = fsdr.bootstrap(fsdr.SIR(1), frame, y, n_resamples=50)
+    assert result.feature_names == ("site", "x", "idle")
+    np.testing.assert_allclose(result.shares, [0.5, 0.5, 0], atol=0.05)
+    assert result.intervals[0, 0] < 0.5 < result.intervals[0, 1]
+    components = fsdr.SIR(1).fit(frame, y).components_
+    np.testing.assert_allclose(result.bases.mean(axis=0), components, atol=0.05)
+    renamed = fsdr.bootstrap(fsdr.SIR(1), frame.replace({"a": "z", "w": "b"}), y, n_resamples=50)
+    np.testing.assert_allclose(renamed.intervals, result.intervals, atol=1e-9)
+
+
+def test_a_factor_is_tested_as_a_whole(with_factor):
+    with pytest.warns(UserWarning, match="not elliptical"):
+        site, idle = (
+            fsdr.wald_test(fsdr.SIR(1), *with_factor, features=name, n_resamples=20)
+            for name in ("site", 2)
+        )
+    assert (site.df, idle.df) == (2, 2) and site.null.endswith("involve site.")
+    assert site.pvalue < 1e-6 < 0.05 < idle.pvalue

@@ -193,3 +193,21 @@ def test_survival_curves_are_kaplan_meiers(cohort):
     assert len(ax.get_legend().get_texts()) == 3
     with pytest.raises(ValueError, match="fsdr.censored"):
         plot.survival(MODEL, X, Y)
+
+
+def test_a_frame_with_a_factor_and_gaps_is_drawn():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"x": X[:, 0], "site": np.array(list("abc"))[np.arange(len(X)) % 3]})
+    frame.loc[:9, "x"], y = np.nan, np.where(np.arange(len(Y)) % 100, Y, np.nan)
+    with pytest.warns(UserWarning, match="lack a response"):
+        model = fsdr.SIR(1).fit(frame, y)
+    points = plot.projections(model, frame, y, ax=axes()).collections[0].get_offsets()
+    assert_allclose(points, np.c_[model.transform(frame), y][~np.isnan(y)])
+    ax = plot.loadings(model, ax=axes())
+    assert [label.get_text() for label in ax.get_yticklabels()] == [
+        "x",
+        "site=a",
+        "site=b",
+        "site=c",
+    ]
+    assert len(ax.patches) == 1

@@ -42,6 +42,13 @@ class Estimate:
     shares: Array | None = None  # of what the fit explains, for each direction
 
 
+def signs_of(standardized: Array) -> Array:
+    """The sign rule. It reads standardised loadings, so that it does not depend on the units."""
+    sizes = np.abs(standardized)
+    leading = (sizes >= (1 - TIED) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
+    return np.sign(standardized[np.arange(len(sizes)), leading])
+
+
 def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
     """The fitted attributes, in the units of X."""
     whitening, columns = estimate.robust or (data.whitening, estimate.basis)
@@ -49,10 +56,7 @@ def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
     directions = data.encoding.centred(basis.dot(whitening.matrix.T))
     standardized = directions * whitening.scale
     correlations = basis.dot(whitening.root.T) / (whitening.scale + (whitening.scale == 0))
-    # The sign rule reads standardised loadings, so that it does not depend on the units.
-    sizes = np.abs(standardized)
-    leading = (sizes >= (1 - TIED) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
-    signs = np.sign(standardized[np.arange(len(basis)), leading])
+    signs = signs_of(standardized)
 
     def over_length(matrix: Array, rows: Array) -> Array:
         return matrix * (signs / np.hypot.reduce(rows, axis=1, initial=0))[:, None]

@@ -11,7 +11,7 @@ from .._core.progress import Progress, track
 from .._core.reports import Report, TableCells
 from .._core.typing import Array
 from .._data import Dataset
-from .._estimators.base import Estimator, check_within_rank
+from .._estimators.base import Estimator, check_within_rank, signs_of
 from .._estimators.candidate import CandidateEstimator, is_published
 from .inputs import prepared
 from .resampling import check_resamples, fit_all, fit_quietly
@@ -32,14 +32,15 @@ class BootstrapResult(Report):
     dimensions, variability : ndarray
         1, 2, ..., and for each the mean distance 1 - r of the resampled subspaces from the
         fitted one.
-    bases : ndarray of shape (n_resamples, q, n_features)
-        The resampled directions, in the units of X and of unit length. Resamples that could not
-        be fitted are left out.
+    bases : ndarray of shape (n_resamples, q, n_encoded_features)
+        The resampled directions, laid out as ``components_`` is. Resamples that could not be
+        fitted are left out.
     feature_names : tuple of str
-    shares : ndarray of shape (n_features,)
+        The predictors. A factor is one.
+    shares : ndarray of shape (n_predictors,)
         The squared length of each standardised predictor's projection on the subspace. Shares
-        lie between 0 and 1, and sum to q.
-    intervals : ndarray of shape (n_features, 2)
+        sum to q, and only a factor's can exceed 1.
+    intervals : ndarray of shape (n_predictors, 2)
         The lower and upper limits of each share.
     confidence_level : float
     n_units : int
@@ -78,7 +79,7 @@ class BootstrapResult(Report):
 
 
 class _Resamples:
-    """The leading directions of each resample, and the spread of its columns."""
+    """The leading directions of each resample, and the means and spreads of its columns."""
 
     def __init__(self, data: Dataset, q: int, n_resamples: int) -> None:
         if n_resamples * q * data.source.width > MAX_STORED_CELLS:
@@ -89,23 +90,39 @@ class _Resamples:
         self._data, self._q = data, q
         self._centred = data.whole.X - data.whitening.mean
         self.directions: list[Array] = []
+        self.means: list[Array] = []
         self.scales: list[Array] = []
 
     def __call__(self, counts: Array, bases: Array) -> None:
         means, squares = (counts @ self._centred**k / self._data.n for k in (1, 2))
+        self.means.append(means + self._data.whitening.mean)
         self.scales.append(np.sqrt(np.abs(squares - means**2)))
         self.directions.append(self._data.whitening.to_original(bases[:, :, : self._q]))
 
 
-def _shares(directions: Array, scales: Array) -> Array:
-    return np.minimum((np.linalg.qr(directions * scales[..., None])[0] ** 2).sum(axis=-1), 1)
+def _shares(data: Dataset, directions: Array, means: Array, scales: Array) -> Array:
+    """Each predictor's share of directions (..., p, q), for columns of these means and scales."""
+    standardized = directions * scales[..., None]
+    for _, columns, is_factor in data.predictors:
+        if is_factor:  # the squares of these sum to the variance of its effect
+            effects, levels = directions[..., columns, :], np.abs(means[..., columns, None])
+            effects = effects - (levels * effects).sum(axis=-2, keepdims=True)
+            standardized[..., columns, :] = effects * np.sqrt(levels)
+    squares = (np.linalg.qr(standardized)[0] ** 2).sum(axis=-1)
+    totals = np.add.reduceat(squares, [each.columns[0] for each in data.predictors], axis=-1)
+    return np.minimum(totals, _most_shares(data, directions.shape[-1]))
 
 
-def _intervals(shares: Array, resampled: Array, multiplier: float) -> Array:
+def _most_shares(data: Dataset, q: int) -> Array:
+    return np.clip([len(each.columns) - 1 for each in data.predictors], 1, q)
+
+
+def _intervals(shares: Array, resampled: Array, most: Array, multiplier: float) -> Array:
     """Intervals for each predictor's angle to the subspace, whose variance is steadier."""
-    angles, draws = np.arcsin(np.sqrt(shares)), np.arcsin(np.sqrt(resampled))
+    angles, draws = np.arcsin(np.sqrt(shares / most)), np.arcsin(np.sqrt(resampled / most))
     reach = multiplier * np.sqrt(((draws - angles) ** 2).mean(axis=0))
-    return np.sin(np.clip(angles[:, None] + reach[:, None] * [-1, 1], 0, np.pi / 2)) ** 2
+    limits = np.clip(angles[:, None] + reach[:, None] * [-1, 1], 0, np.pi / 2)
+    return most[:, None] * np.sin(limits) ** 2
 
 
 def error_multiplier(level: float, n_units: int) -> float:
@@ -113,12 +130,11 @@ def error_multiplier(level: float, n_units: int) -> float:
     return float(stdtrit(n_units - 1, (1 + level) / 2) * (n_units / (n_units - 1)) ** 0.5)
 
 
-def _like_components(directions: Array, fitted: Array, scale: Array) -> Array:
+def _like_components(data: Dataset, directions: Array, fitted: Array) -> Array:
     """Rows of unit length, each on the side of the fitted component."""
-    standardized = fitted.T * scale
-    leading = standardized[np.arange(len(standardized)), np.abs(standardized).argmax(axis=1)]
-    rows = directions.swapaxes(1, 2)
-    sides = np.copysign(1, (rows * scale * standardized).sum(axis=2) * leading)
+    rows, scale = data.encoding.centred(directions.swapaxes(1, 2)), data.whitening.scale
+    standardized = data.encoding.centred(fitted.T) * scale
+    sides = np.copysign(1, (rows * scale * standardized).sum(axis=2) * signs_of(standardized))
     return rows * (sides / np.linalg.norm(rows, axis=2))[:, :, None]
 
 
@@ -234,22 +250,24 @@ def bootstrap(
             curve, basis, kept = _refitted(
                 estimator, data, n_resamples, seed, progress, max_components
             )
-        q, scale = basis.shape[1], data.whitening.scale
+        q = basis.shape[1]
         curve = curve[: max_components and max(max_components, q)]
         fitted = data.whitening.to_original(basis)
         directions = np.concatenate([batch[:, :, :q] for batch in kept.directions])
-        shares = _shares(fitted, scale)
-        resampled = _shares(directions, np.concatenate(kept.scales))
-        n_units = data.design.n_units
+        shares = _shares(data, fitted, data.whitening.mean, data.whitening.scale)
+        resampled = _shares(
+            data, directions, np.concatenate(kept.means), np.concatenate(kept.scales)
+        )
+        multiplier = error_multiplier(confidence_level, data.design.n_units)
     return BootstrapResult(
         n_components=q,
         dimensions=np.arange(1, len(curve) + 1),
         variability=curve,
-        bases=_like_components(directions, fitted, scale),
-        feature_names=data.names,
+        bases=_like_components(data, directions, fitted),
+        feature_names=tuple(each.name for each in data.predictors),
         shares=shares,
-        intervals=_intervals(shares, resampled, error_multiplier(confidence_level, n_units)),
+        intervals=_intervals(shares, resampled, _most_shares(data, q), multiplier),
         confidence_level=confidence_level,
-        n_units=n_units,
+        n_units=data.design.n_units,
         notes=data.design.notes,
     )

@@ -54,7 +54,11 @@ def of_features(data: Dataset, features: Any) -> tuple[Array, str]:
             )
     rows = np.zeros((free.shape[1], data.source.width))
     rows[:, columns] = free.T
-    return _whiten(data, rows), f"do not involve {', '.join(data.names[j] for j in columns)}"
+    owners = {j: each for each in data.predictors for j in each.columns}
+    names = (
+        owners[j].name if {*owners[j].columns} <= {*columns} else data.names[j] for j in columns
+    )
+    return _whiten(data, rows), f"do not involve {', '.join(dict.fromkeys(names))}"
 
 
 def of_contrast(data: Dataset, contrast: Any, q: int) -> tuple[Array, str]:
@@ -63,7 +67,7 @@ def of_contrast(data: Dataset, contrast: Any, q: int) -> tuple[Array, str]:
     p, scale = data.source.width, data.whitening.scale
     if table.width not in (p, p * q):
         raise ValueError(
-            f"contrast must have a column for each of the {p} columns of X; got {table.width}."
+            f"contrast must have a column for each of X's {p} encoded ones; got {table.width}."
         )
     given = table.finite_rows(0, table.length)
     if not given.any():

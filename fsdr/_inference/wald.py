@@ -110,7 +110,8 @@ def wald_test(
         With ``n_components`` set. Fitted or not; it is not changed.
     X, y : array-like or DataFrame
     features : name, position, or a list of them
-        Test that these columns, together, have zero loading in every direction.
+        Test that these columns, together, have zero loading in every direction. A factor stands
+        for all its levels.
     contrast : array-like of shape (p,) or (r, p)
         In place of `features`, test that c'b = 0 for each row c and every direction b, in the
         units of X. Rows of length p q act on the q directions laid end to end, and are accepted

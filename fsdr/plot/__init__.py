@@ -67,12 +67,13 @@ def _chosen(model: Estimator, components: int | Sequence[int] | None, ax: Any) -
 
 
 def _view(model: Estimator, X: Any, y: Any, chosen: list[int]) -> tuple[Array, draw.Outcome]:
-    """The rows' projections, one direction a row, and their response."""
+    """The projections, one direction a row, and the response, of the rows that have one."""
     is_structured = isinstance(y, np.ndarray) and y.dtype.names  # whatever the model was fitted to
     table = Table(X, y, response="censored" if is_structured else model.response_)
-    if table.length == 0:
-        raise ValueError("There are no rows to draw: X is empty.")
-    values, name = table.y.rows(0, table.length), getattr(y, "name", None)
+    rows = table.read(0, table.length) if table.length else None
+    if rows is None or not len(rows.w):
+        raise ValueError("There are no rows to draw: X is empty, or all of y is missing.")
+    values, name = rows.y, getattr(y, "name", None)
     name = name if isinstance(name, str) and name else "y"
     if table.y.is_labels:
         labels = Labels(ClassTotals.of(values, np.ones(len(values))).totals)
@@ -83,7 +84,7 @@ def _view(model: Estimator, X: Any, y: Any, chosen: list[int]) -> tuple[Array, d
         response = draw.Outcome(name, values[:, 0])
     else:
         raise ValueError(f"y has {values.shape[1]} columns. Pass the one to draw.")
-    return model.project("default", X, chosen).T, response
+    return model.project("default", X, chosen)[rows.index].T, response
 
 
 def projections(
@@ -201,7 +202,8 @@ def loadings(
 ) -> Any:
     """Draw each direction's standardised loadings, for the 30 predictors with the largest.
 
-    Past 100 columns all the loadings are drawn, as a curve with its highest peaks named.
+    A shaded band joins a factor's levels. Past 100 predictors all the loadings are drawn, as a
+    curve with its highest peaks named.
 
     Parameters
     ----------
@@ -213,10 +215,15 @@ def loadings(
         As in `projections`.
     """
     chosen = _chosen(model, components, ax)
-    values, names = model.standardized_components_, model.summary().feature_names
+    values, names = model.standardized_components_, model.encoding().names
     margins = None if bootstrap is None else _loading_margins(model, bootstrap)
-    shown = draw.largest(np.abs(values[chosen]).max(axis=0))
-    is_curve = len(names) > draw.MAX_RANKED
+    blocks = [each.columns for each in model.encoding().by_input.values()]
+    sizes = np.abs(values[chosen]).max(axis=0)
+    # A factor's levels are ranked together, unless they would fill half of the figure.
+    for block in blocks:
+        if 1 < len(block) <= draw.MAX_DOTS / 2:
+            sizes[list(block)] = sizes[list(block)].max()
+    shown, is_curve = draw.largest(sizes), len(blocks) > draw.MAX_RANKED
     ax, panels = draw.panels(ax, len(chosen), rows=0 if is_curve else len(shown))
     for k, panel in zip(chosen, panels, strict=True):
         label, limits = f"standardised loading, direction {k + 1}", None
@@ -227,6 +234,7 @@ def loadings(
             panel.set_ylabel(label)
         else:
             draw.dots(panel, names, shown, values[k], limits, labelled=panel is panels[0])
+            draw.bands(panel, shown, [block for block in blocks if len(block) > 1])
             panel.set(xlabel=label, xlim=(-1.05, 1.05), xticks=[-1, -0.5, 0, 0.5, 1])
     return ax
 

@@ -87,7 +87,15 @@ def dots(
     ax.grid(axis="y", color="0.92")
     ax.set_axisbelow(True)
     if labelled and len(shown) < len(names):
-        ax.set_ylabel(f"the largest {len(shown)} of {len(names):,} predictors")
+        ax.set_ylabel(f"the largest {len(shown)} of {len(names):,}")
+
+
+def bands(ax: Any, shown: Array, blocks: list[tuple[int, ...]]) -> None:
+    """Shade the rows that `dots` gave to each block of columns."""
+    for block in blocks:
+        rows = np.flatnonzero(np.isin(shown, block))
+        if len(rows):
+            ax.axhspan(rows[0] - 0.4, rows[-1] + 0.4, color="C0", alpha=0.08, linewidth=0)
 
 
 def spectrum(ax: Any, names: Sequence[str], values: Array, limits: Array | None) -> None:
