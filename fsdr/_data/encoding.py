@@ -140,6 +140,8 @@ class Encoding:
 
     def redundant(self, kept: Array) -> Array:
         """The columns outside `kept`. A factor's levels count only if none of them is kept."""
+        if len(kept) == len(self.gaps.mean):
+            return np.empty(0, np.intp)
         is_used = np.zeros(len(self.gaps.mean), bool)
         is_used[kept] = True
         for j in self.factors:

@@ -26,6 +26,12 @@ def is_frame(data: Any) -> bool:
     return hasattr(type(data), "columns")
 
 
+def row_slice(data: Any, start: int, stop: int) -> Any:
+    if start == 0 and stop >= len(data):
+        return data
+    return (data.iloc if hasattr(type(data), "iloc") else data)[start:stop]
+
+
 def as_series(data: Any) -> Any:
     """A narwhals series, or None if `data` is not a column of one of these libraries."""
     if isinstance(data, np.ndarray | list | tuple):
@@ -99,10 +105,9 @@ class Frame:
 
     def numbers(self, start: int, stop: int) -> Array:
         """Rows of a frame that `is_numeric`, in one conversion."""
-        part = self._frame if start == 0 and stop >= self.shape[0] else self._frame[start:stop]
-        if part.implementation.is_pandas():  # narwhals would make objects of mixed types
-            return part.to_native().to_numpy(np.float64, na_value=np.nan)
-        return part.to_numpy()
+        if self._frame.implementation.is_pandas():  # narwhals would make objects of mixed types
+            return row_slice(self._frame.to_native(), start, stop).to_numpy(float, na_value=np.nan)
+        return row_slice(self._frame, start, stop).to_numpy()
 
     def column(self, j: int) -> Any:
         return self._frame.get_column(self.labels[j])

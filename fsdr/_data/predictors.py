@@ -9,6 +9,7 @@ from .._core.typing import Array
 from .cells import read_cells
 from .frames import Frame, as_series, declares_categories, numbers_of
 from .frames import is_frame as is_frame
+from .frames import row_slice as row_slice
 from .rows import Levels
 
 MAX_COLUMNS = 10_000  # a covariance matrix of this order takes 800 MB
@@ -73,12 +74,6 @@ def as_array(data: Any, argument: str) -> Array:
     if array.dtype.kind in "US" and isinstance(data, list | tuple):
         return np.array(data, dtype=object)  # or one cell of text would turn numbers into text
     return array
-
-
-def row_slice(data: Any, start: int, stop: int) -> Any:
-    if start == 0 and stop >= len(data):
-        return data
-    return (data.iloc if hasattr(type(data), "iloc") else data)[start:stop]
 
 
 def as_column(data: Any, argument: str) -> Any:

@@ -47,7 +47,7 @@ def _ordered_cholesky(correlation: Array, tolerance: float | Array) -> tuple[Arr
     if p <= 4 * PANEL:
         with suppress(np.linalg.LinAlgError):
             matrix = kernels().inverse_root(correlation).T
-            if (matrix.diagonal() ** 2 * tolerance).max() < 1:
+            if not np.count_nonzero(np.square(matrix.diagonal()) * tolerance >= 1):
                 return correlation.dot(matrix), matrix, np.arange(p)
     tolerance, kept = np.broadcast_to(tolerance, p), np.empty(0, np.intp)
     root, inverse = np.zeros((p, p)), np.zeros((p, p))  # the latter of root[kept]
@@ -104,11 +104,12 @@ class Whitening:
 
     def _inflation(self) -> Array:
         """Each kept column's variance, over what the earlier ones leave of it."""
-        return (self.matrix[self.kept, np.arange(self.rank)] * self.scale[self.kept]) ** 2
+        kept = self.kept if self.rank < len(self.scale) else slice(None)
+        return np.square(self.matrix[kept].diagonal() * self.scale[kept])
 
     @property
     def is_nearly_collinear(self) -> bool:
-        return bool(self._inflation().max(initial=0) > 1 / NEARLY_COLLINEAR)
+        return max(self._inflation().tolist(), default=0) > 1 / NEARLY_COLLINEAR
 
     def collinear_but_for(self, rounding: Array) -> Array:
         """The kept columns that earlier ones determine, but for errors of these variances."""
