@@ -56,6 +56,8 @@ def test_levels_are_matched_whatever_their_order_and_type():
     assert_allclose(expected, fsdr.SIR(2).fit_transform(renamed, Y), atol=1e-10)
     for site in (CODES * 1.0, CODES.astype(str), pd.Categorical(CODES.astype(str))):
         assert_array_equal(model.transform(NUMBERS.assign(site=site)), expected)
+    large = NUMBERS.assign(site=pd.Categorical(CODES + 2**60))
+    assert_allclose(expected, fsdr.SIR(2).fit_transform(large, Y), atol=1e-10)
     by_level = [model.transform(NUMBERS.assign(site=k)) for k in range(3)]
     average = np.average(by_level, axis=0, weights=np.bincount(CODES))
     for unseen in ("new", None):
@@ -225,6 +227,14 @@ def test_gaps_reach_samples_and_resamples_and_follow_the_weights():
     assert_array_equal(data.reweighted(counts).whole.missing, missing[counts > 0])
     repeated = fsdr.SIR(2).fit(holed.repeat(counts, axis=0), Y.repeat(counts))
     assert gap(fsdr.SIR(2).fit(holed, Y, counts), repeated) < 1e-10
+
+
+def test_a_mistyped_cell_does_not_decide_what_fills_the_gaps():
+    X = correlated(1000, 4, np.random.default_rng(0))[0]
+    holed = np.where((np.arange(1000) % 3 == 0)[:, None] & (np.arange(4) == 1), np.nan, X)
+    clean = survey(Table(holed, X[:, 0])).whole.X
+    holed[1, 1] = 1e6
+    assert_allclose(survey(Table(holed, X[:, 0])).whole.X[2:], clean[2:], atol=0.02)
 
 
 def test_gaps_in_empty_collinear_and_very_many_columns():

@@ -44,12 +44,18 @@ def _code(text: str) -> float:
     return FIRST_CODE * (1 + (label_code(text) >> 12) * 2.0**-52)
 
 
+def _fits_float(cell: Any) -> bool:
+    return isinstance(cell, Number) and abs(cell) < 2**53  # type: ignore[arg-type]
+
+
 def read_cells(cells: Array, are_levels: bool = False) -> tuple[Array, dict[float, str]]:
     """A column as float64 with NaN for gaps, and the text behind each code in it.
 
-    If the cells `are_levels` of a categorical, whatever is not a number is read as its text.
+    If the cells `are_levels` of a categorical, whatever float64 cannot hold is read as its text.
     """
     kind = cells.dtype.kind
+    if are_levels and kind in "iu" and cells.size and np.abs(cells).max() >= 2**53:
+        kind = "O"
     if kind in "biuf":
         return np.asarray(cells, np.float64), {}
     if kind in "mM" and not are_levels:
@@ -57,7 +63,8 @@ def read_cells(cells: Array, are_levels: bool = False) -> tuple[Array, dict[floa
         return spans / np.timedelta64(1, "D"), {}
     cells = cells.astype(object, copy=False)
     kinds = set(map(type, cells)) - {type(None)}
-    if all(issubclass(each, Number | np.bool_) and each is not np.timedelta64 for each in kinds):
+    is_numeric = all(issubclass(each, Number | np.bool_) for each in kinds)
+    if is_numeric and not are_levels and np.timedelta64 not in kinds:
         return cells.astype(np.float64), {}
     distinct, positions = factorize(cells)
     values, texts = np.full(len(distinct), np.nan), {}
@@ -67,7 +74,7 @@ def read_cells(cells: Array, are_levels: bool = False) -> tuple[Array, dict[floa
             cell = cell.decode(errors="backslashreplace")
         if type(cell) is not str and is_missing(cell):
             continue
-        if isinstance(cell, str) or (are_levels and not isinstance(cell, Number)):
+        if isinstance(cell, str) or (are_levels and not _fits_float(cell)):
             if text := str(cell):  # empty text is a gap
                 values[k] = code = _code(text)
                 texts[code] = text

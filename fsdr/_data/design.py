@@ -13,8 +13,8 @@ from .._core.typing import Array
 from . import order
 from .copies import originals
 from .response import Response
-from .rows import Rows, scramble
-from .sources.table import Source, Table
+from .rows import Rows, row_codes, scramble
+from .sources.table import Source, Table, block_rows
 from .weights import Weights
 
 if TYPE_CHECKING:
@@ -114,6 +114,11 @@ class Design:
             return None
         if table.length * table.width > COPY_CELLS:
             return None
+        if table.length > (size := block_rows(table.width)):  # read it whole only if rows repeat
+            blocks = (table.rows(k, k + size) for k in range(0, table.length, size))
+            codes = np.sort(np.concatenate(list(map(row_codes, blocks))))
+            if np.diff(codes).all():
+                return None
         rows = table.rows(0, table.length)
         return originals(rows.X, self._response.encode(rows.y))
 

@@ -18,6 +18,7 @@ BATCH_CELLS = 1 << 19
 STEP_WORK, ALL_WORK = 2e7, 3e8
 MAX_STEPS = 60
 LEAST_RIDGE = 1e-7
+FAR = 10  # a cell this many times the width of a column's middle 90% beyond it may be mistyped
 
 
 class Batch(NamedTuple):
@@ -113,20 +114,33 @@ class GapModel:
         return result
 
 
+def _without_far_cells(X: Array, independent: GapModel) -> tuple[Array, Array, Array]:
+    """X with NaN for cells that would drag every gap after them, and its means and deviations."""
+    last = np.maximum(np.count_nonzero(~np.isnan(X), axis=0) - 1, 0)
+    low, high = np.sort(X, axis=0)[[-(-last // 20), last * 19 // 20], np.arange(X.shape[1])]
+    reach = np.where(high > low, FAR * (high - low), np.inf)
+    is_far = (low - reach > X) | (high + reach < X)
+    mean, variance = independent.mean.copy(), independent.covariance.copy()
+    if (spoilt := is_far.any(axis=0)).any():
+        X = np.where(is_far, np.nan, X)
+        mean[spoilt], variance[spoilt] = np.nanmean(X[:, spoilt], 0), np.nanvar(X[:, spoilt], 0)
+    return X, mean, spread(mean, variance)
+
+
 def fit_gap_model(X: Array, w: Array, independent: GapModel) -> GapModel:
     """EM with a ridge, on as many of these shuffled rows as is quick. NaN marks a gap.
 
-    `independent` holds the means and variances of the observed cells, and is returned if even a
-    few rows would be slow.
+    `independent` holds the means and variances of the observed cells. If even a few rows would
+    be slow, the columns are taken as independent.
     """
-    mean, scale, p = independent.mean, spread(independent.mean, independent.covariance), X.shape[1]
+    (X, mean, scale), p = _without_far_cells(X, independent), X.shape[1]
     missing = np.isnan(X) & (scale > 0)
     counts, first = np.count_nonzero(missing, axis=1), _distinct(missing)[0]
     work = counts**2 / 4 + p
     work[first] += counts[first] ** 2 * (1 + counts[first] / 30)
     n = int(work.cumsum().searchsorted(STEP_WORK))
     if n < min(len(X), 2 * p):
-        return independent
+        return GapModel(mean, scale**2)
     missing, w = missing[:n], w[:n] / w[:n].sum()
     Z = np.nan_to_num((X[:n] - mean) / np.where(scale > 0, scale, np.inf))
     batches, gappy = list(_batches(missing)), missing.any(axis=0)

@@ -119,6 +119,11 @@ def value_codes(values: Array, salt: int) -> Array:
     return np.einsum("ij,j->i", bits ^ (bits >> np.uint64(32)), _odd_factors(bits.shape[1], salt))
 
 
+def row_codes(rows: Rows) -> Array:
+    """A random-looking code for each row's X and y."""
+    return scramble(value_codes(rows.X, 1) + value_codes(rows.y, 3), 0)
+
+
 @dataclass(frozen=True)
 class DistinctRows:
     """At most `size` distinct rows of (X, y), chosen by content; adding two merges them."""
@@ -130,8 +135,7 @@ class DistinctRows:
 
     @classmethod
     def of(cls, size: int, rows: Rows) -> "DistinctRows":
-        codes = scramble(value_codes(rows.X, 1) + value_codes(rows.y, 3), 0)
-        return cls._merged(size, codes, rows._replace(levels=None), False)
+        return cls._merged(size, row_codes(rows), rows._replace(levels=None), False)
 
     @classmethod
     def _merged(cls, size: int, codes: Array, rows: Rows, has_repeats: bool) -> "DistinctRows":

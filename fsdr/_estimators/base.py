@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -15,6 +15,7 @@ from .._core.stored import Stored
 from .._core.typing import Array
 from .._data import Chunks, Dataset, Predictors, Source, Whitening, source_of, survey
 from .._data.encoding import Encoding
+from .._data.gaps import GapModel
 from .._data.predictors import Columns, is_dask, is_frame
 from .._data.response import Labels, Numeric
 from .._data.surveying import LEVEL_ROWS
@@ -61,10 +62,13 @@ def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
     def over_length(matrix: Array, rows: Array) -> Array:
         return matrix * (signs / np.hypot.reduce(rows, axis=1, initial=0))[:, None]
 
-    labels = data.source.columns.labels
+    labels, encoding = data.source.columns.labels, data.encoding
+    if estimate.robust and encoding.gaps.n:  # or the outliers would decide what fills new gaps
+        gaps = GapModel.of_complete(whitening.mean, whitening.root @ whitening.root.T, data.n)
+        encoding = replace(encoding, gaps=gaps)
     fitted = {
         "_column_labels_": labels,
-        "_encoding_": data.encoding.state(),
+        "_encoding_": encoding.state(),
         "components_": over_length(directions, directions),
         "standardized_components_": over_length(standardized, standardized),
         "correlations_": over_length(correlations, basis),

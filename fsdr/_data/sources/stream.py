@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..rows import Rows, scramble, value_codes
+from ..rows import Rows, row_codes, scramble, value_codes
 from .table import Source
 
 RADIX = 0x9E3779B97F4A7C15
@@ -24,7 +24,7 @@ class Checksum:
 
     @classmethod
     def of(cls, rows: Rows) -> "Checksum":
-        codes = value_codes(rows.X, 1) + value_codes(rows.w[:, None], 2) + value_codes(rows.y, 3)
+        codes = row_codes(rows) + value_codes(rows.w[:, None], 2)
         codes = scramble(codes if rows.groups is None else codes + scramble(rows.groups, 4), 0)
         powers = np.full(len(codes), RADIX, np.uint64).cumprod()
         return cls(len(codes), int(codes.sum()), int(codes @ powers))
