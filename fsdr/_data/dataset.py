@@ -64,7 +64,11 @@ class Block:
 
 
 def _on_block(function: Callable[[Block], Any], context: tuple[Any, ...], rows: Rows) -> Any:
-    return function(Block(rows, *context))
+    """Whether the function must wait for the units, and its result if not."""
+    try:
+        return False, function(Block(rows, *context))
+    except UnitsUnknown:
+        return True, None
 
 
 @dataclass
@@ -124,11 +128,9 @@ class Dataset:
         if self.in_memory and self.table.length <= block_rows(width, self.source.width):
             return function(self.whole)
         context = self.whitening, self.response, self.design.for_workers()
-        try:
-            return self.source.sum(partial(_on_block, function, context), width)
-        except UnitsUnknown:
-            self.design.unit_kind  # noqa: B018 (asking settles it)
-            return self.sum(function, width)
+        must_wait, result = self.source.sum(partial(_on_block, function, context), width)
+        # Asking for the kind of unit examines the order, so that the second try succeeds.
+        return self.sum(function, width) if must_wait and self.design.unit_kind else result
 
     def block(self, start: int, stop: int) -> Block:
         """The rows of positive weight between two positions of an in-memory table."""
