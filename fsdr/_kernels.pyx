@@ -47,9 +47,9 @@ cdef extern from "_simd/platform.h" nogil:
         void pair_strip(const pair_job *, ptrdiff_t, double *, double *) nogil
         void waves(matrix, matrix, matrix, double *) nogil
         void wave_sums(matrix, matrix, matrix, matrix, double *) nogil
-        void bumps(matrix, matrix, const double *, matrix, double *) nogil
+        void bumps(matrix, matrix, matrix, matrix, double *) nogil
         void gram(matrix, matrix, const double *, matrix, double *) nogil
-        void project(matrix, const double *, matrix, matrix, double *) nogil
+        void project(matrix, const double *, matrix, bint, matrix, double *) nogil
         bint inverse_root(matrix, matrix, double *) nogil
 
     ptrdiff_t pair_scratch(ptrdiff_t)
@@ -313,16 +313,14 @@ def wave_sums(points, frequencies, values):
     return result
 
 
-def bumps(points, centres, precisions=None):
-    cdef Stack x = as_stack(points, 2), c = as_stack(centres, 2)
-    cdef Stack p = ABSENT if precisions is None else as_stack(precisions, 1)
-    require(x.first.columns == c.first.columns)
-    require(precisions is None or p.first.columns == c.first.rows)
+def bumps(points, centres, precisions):
+    cdef Stack x = as_stack(points, 2), c = as_stack(centres, 2), p = as_stack(precisions, 2)
+    require(x.first.columns == c.first.columns == p.first.columns and p.first.rows == c.first.rows)
     result = np.empty((x.first.rows, c.first.rows))
     cdef Stack out = as_stack(result, 2)
     cdef Scratch scratch = allocate(bump_scratch(c.first.rows, c.first.columns))
     with nogil:
-        active.bumps(x.first, c.first, p.first.data, out.first, scratch.data)
+        active.bumps(x.first, c.first, p.first, out.first, scratch.data)
     return result
 
 
@@ -354,8 +352,45 @@ def project(points, origin, directions):
     cdef ptrdiff_t i
     with nogil:
         for i in range(x.count):
-            active.project(x.at(i), o.at(i).data, b.at(i), out.at(i), scratch.data)
+            active.project(x.at(i), o.at(i).data, b.at(i), False, out.at(i), scratch.data)
     return result
+
+
+def leverages(points, root):
+    cdef Stack x = as_stack(points, 2), b = as_stack(root.T, 2)
+    require(x.first.columns == b.first.rows)
+    result = np.zeros((x.first.rows, 1))
+    cdef Stack out = as_stack(result, 2)
+    cdef Scratch scratch = allocate(project_scratch(b.first.rows, b.first.columns))
+    with nogil:
+        active.project(x.first, NULL, b.first, True, out.first, scratch.data)
+    return result[:, 0]
+
+
+def spread_out(points, ptrdiff_t count):
+    cdef Stack stack = as_stack(points, 2)
+    cdef matrix x = stack.first
+    cdef Scratch scratch = allocate(x.rows)
+    cdef double *nearest = scratch.data
+    cdef double square, gap, farthest
+    cdef ptrdiff_t i, k, last, row = 0
+    chosen = []
+    while len(chosen) < min(count, x.rows):
+        chosen.append(row)
+        last, farthest = row, 0
+        for i in range(x.rows):
+            square = 0
+            for k in range(x.columns):
+                gap = x.data[i * x.stride + k] - x.data[last * x.stride + k]
+                square += gap * gap
+            square *= 1 - 1e-9 * i
+            if last == 0 or square < nearest[i]:
+                nearest[i] = square
+            if nearest[i] > farthest:
+                row, farthest = i, nearest[i]
+        if farthest < 1e-4:
+            break
+    return np.array(chosen, np.intp)
 
 
 def inverse_root(symmetric):

@@ -121,13 +121,11 @@ def wave_sums(points: Array, frequencies: Array, values: Array) -> Array:
     return total.reshape(2 * m, k)
 
 
-def bumps(points: Array, centres: Array, precisions: Array | None = None) -> Array:
-    """Return ``exp(-precision |point - centre|^2 / 2)``: (n, d), (m, d), (m,) -> (n, m)."""
-    exponents = points @ centres.T
-    exponents -= np.einsum("ij,ij->i", points, points)[:, None] / 2
-    exponents -= np.einsum("ij,ij->i", centres, centres) / 2
-    if precisions is not None:
-        exponents *= precisions
+def bumps(points: Array, centres: Array, precisions: Array) -> Array:
+    """Return ``exp(-precision . (point - centre)^2 / 2)``: (n, d), (m, d), (m, d) -> (n, m)."""
+    pulls = precisions * centres
+    terms = np.column_stack([points, points * points, np.ones(len(points))])
+    exponents = terms @ np.vstack([pulls.T, precisions.T / -2, (pulls * centres).sum(axis=1) / -2])
     return np.exp(np.clip(exponents, _LEAST_EXPONENT, 0, out=exponents), out=exponents)
 
 
@@ -146,6 +144,30 @@ def project(points: Array, origin: Array, directions: Array) -> Array:
     All arrays may share one leading batch axis.
     """
     return (points - origin[..., None, :]) @ directions
+
+
+def leverages(points: Array, root: Array) -> Array:
+    """Return the squared length of ``root @ point``: (n, d), (k, d) -> (n,)."""
+    projected = points @ root.T
+    return np.einsum("ij,ij->i", projected, projected)
+
+
+def spread_out(points: Array, count: int) -> Array:
+    """Return up to ``count`` row numbers: 0, then each the farthest from those before it.
+
+    It stops when every point is within 0.01 of a chosen one. Near ties go to the earlier row.
+    """
+    squares, tilt = np.einsum("ij,ij->i", points, points), 1 - 1e-9 * np.arange(len(points))
+    lifted = np.vstack([-2 * points.T, squares, np.ones(len(points))]) * tilt
+    probes = np.column_stack([points, np.ones(len(points)), squares])
+    nearest, chosen = np.full(len(points), np.inf), [0]
+    while len(chosen) < count:
+        np.minimum(nearest, probes[chosen[-1]] @ lifted, out=nearest)
+        row = int(nearest.argmax())
+        if nearest[row] < 1e-4:
+            break
+        chosen.append(row)
+    return np.array(chosen[: min(count, len(points))], np.intp)
 
 
 def inverse_root(symmetric: Array) -> Array:

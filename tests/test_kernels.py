@@ -82,15 +82,33 @@ def test_waves_and_bumps_match_their_formulas(n, m, d):
     waves = np.hstack([np.cos(phases), np.sin(phases)])
     assert_close(kernels().waves(points, others), waves)
     assert_close(kernels().wave_sums(points, others, values), waves.T @ values)
-    assert_close(kernels().bumps(points, others), gaussians(points, others))
+    assert_close(kernels().bumps(points, others, np.ones((m, d))), gaussians(points, others))
 
 
-def test_each_bump_has_its_own_precision():
+def test_each_bump_has_its_own_precision_along_each_axis():
     rng = np.random.default_rng(0)
-    points, centres, precisions = rng.random((9, 2)), rng.random((43, 2)), np.arange(43.0)
+    points, centres, precisions = rng.random((9, 2)), rng.random((43, 2)), 9 * rng.random((43, 2))
+    precisions[0] = 0
     bumps = kernels().bumps(points, centres, precisions)
-    assert_close(bumps, gaussians(points, centres) ** precisions)
+    assert_close(bumps, np.exp(-((points[:, None] - centres) ** 2 * precisions).sum(axis=2) / 2))
     assert_array_equal(bumps[:, 0], 1)
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(0, 2, 2), (1, 1, 1), (131, 70, 70), (65, 9, 37)])
+@pytest.mark.parametrize("shape", [np.asarray, np.tril])
+def test_leverages_are_squared_lengths(n, d, k, shape):
+    rng = np.random.default_rng(n)
+    points, root = rng.standard_normal((n, d)), shape(rng.standard_normal((k, d)))
+    assert_close(kernels().leverages(points, root), ((points @ root.T) ** 2).sum(axis=1))
+
+
+def test_spread_out_takes_the_farthest_point_each_time():
+    points = np.random.default_rng(0).standard_normal((200, 3))
+    distances, chosen = ((points[:, None] - points) ** 2).sum(axis=2), [0]
+    for _ in range(24):
+        chosen.append(distances[chosen].min(axis=0).argmax())
+    assert_array_equal(kernels().spread_out(points, 25), chosen)
+    assert_array_equal(kernels().spread_out(points[[0, 1, 0, 1]], 25), [0, 1])
 
 
 @pytest.mark.parametrize("m", [1, 7, 32, 33, 101])
@@ -111,7 +129,9 @@ def test_inverse_root_refuses_a_matrix_that_is_not_positive_definite(last):
 
 def test_elementary_functions_hold_over_their_range():
     x = np.linspace(-26, 26, 20_001)[:, None]
-    assert_allclose(kernels().bumps(x, np.zeros((1, 1))), np.exp(-x * x / 2), rtol=2e-13)
+    assert_allclose(
+        kernels().bumps(x, np.zeros((1, 1)), np.ones((1, 1))), np.exp(-x * x / 2), rtol=2e-13
+    )
     expected = np.hstack([np.cos(40 * x), np.sin(40 * x)])
     assert_allclose(kernels().waves(x, np.full((1, 1), 40.0)), expected, rtol=0, atol=5e-13)
 
@@ -166,7 +186,8 @@ def test_any_layout_gives_the_same_result(layout):
     def results(x, w):
         return [
             kernels().gram(x, x[:, :2], w),
-            kernels().bumps(x, x),
+            kernels().bumps(x, x, x * x),
+            kernels().leverages(x, x),
             kernels().wave_sums(x, x, x),
             *kernels().pair_product((x, w, x), None, x),
         ]
@@ -181,8 +202,9 @@ def test_mismatched_shapes_are_refused():
     for name, arguments in [
         ("gram", (x, short)),
         ("gram", (x, x, np.ones(4))),
-        ("bumps", (x, narrow)),
-        ("bumps", (x, x, np.ones(4))),
+        ("bumps", (x, narrow, narrow)),
+        ("bumps", (x, x, short)),
+        ("leverages", (x, narrow)),
         ("inverse_root", (x,)),
         ("project", (x, np.ones(2), x.T)),
         ("project", (x, np.ones(3), x)),

@@ -10,7 +10,7 @@ from benchmarks import accuracy, shuffled, suite, unseen
 from benchmarks.accuracy import error, rotated
 from benchmarks.timing import peak_memory
 from fsdr import FourierSDR
-from fsdr._index_model import search as _search
+from fsdr._index_model import settings
 
 
 def distance(first, second):
@@ -130,9 +130,7 @@ def test_says_when_it_stops_at_its_cap():
 
 
 def test_says_when_it_does_not_converge(monkeypatch):
-    one_step = _search.Schedule(1, 1, 0, first_length=1e-3)
-    for name, value in {"HEAT": one_step, "FINAL": one_step, "POLISH": (one_step,) * 2}.items():
-        monkeypatch.setattr(_search, name, value)
+    monkeypatch.setattr(settings, "LONGEST_STEP", 1e-3)
     with pytest.warns(UserWarning, match="did not converge"):
         assert not FourierSDR(2).fit(*suite.sample("zz1", "heavy", 0)[:2]).converged_
 

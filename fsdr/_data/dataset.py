@@ -162,6 +162,18 @@ class Dataset:
         rows = self.sample(self.n_rows)._rows
         return replace(self, source=Held(rows, self.response.kind))
 
+    def without_copies(self) -> "Dataset":
+        """The same, but the first of some copies of one observation has the weight of them all."""
+        if (
+            self.design.unit_kind != "rows"
+            or not self.in_memory
+            or self.design.n_units >= self.n_rows
+        ):
+            return self
+        codes, weights = self.design.unit_codes, np.zeros(self.n_rows)
+        weights[np.unique(codes, return_index=True)[1]] = np.bincount(codes, self.whole.w)
+        return self.reweighted(weights)
+
     def reweighted(self, weights: Array) -> "Dataset":
         """The rows of `whole` under other weights, such as a resample's, whitened afresh.
 
@@ -172,3 +184,11 @@ class Dataset:
         whole, w = self.whole, np.asarray(weights, np.float64)
         rows = Rows(whole.X, whole.y, w, np.arange(len(w)), whole.units, whole.missing)
         return resurvey(self, Held(rows, self.response.kind))
+
+
+def check_within_rank(n_components: int, data: Dataset) -> None:
+    if n_components > data.rank:
+        raise ValueError(
+            f"n_components={n_components} is more than the rank of X, which is {data.rank} "
+            f"(n_features={data.source.width}, less any constant or collinear columns)."
+        )

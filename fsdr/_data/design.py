@@ -253,10 +253,15 @@ class ScoreSums:
     is_bucketed: bool = False
 
     @classmethod
-    def of(cls, block: "Block", scores: Array) -> "ScoreSums":
-        """From (n, m) scores that have not been multiplied by the weights."""
+    def of(cls, block: "Block", scores: Array, is_diagonal: bool = False) -> "ScoreSums":
+        """From (n, m) scores that have not been multiplied by the weights.
+
+        `is_diagonal` keeps only what `null_variances` needs.
+        """
         scores = np.column_stack([scores, np.ones(len(scores))])
         sums, units = block.w @ scores, block.units_with_copies
+        if units is None and is_diagonal:
+            return cls(sums, block.variance_weights @ (scores * scores), None)
         if units is None:
             return cls(sums, kernels().gram(scores, scores, block.variance_weights), None)
         units, parts = _sum_by(units, scores * block.w[:, None])
@@ -299,3 +304,12 @@ class ScoreSums:
             return squares[:, :-1] - np.outer(squares[:, -1], mean)
         parts = self.parts[:, :-1] - np.outer(self.parts[:, -1], mean)
         return parts.T @ parts * (1 + centred / max(self.df, 1))
+
+    def null_variances(self) -> Array:
+        """Of each entry of `total`, about zero."""
+        return (self.parts if self.units is None else (self.parts**2).sum(axis=0))[:-1]
+
+    def effective_units(self, combinations: Array) -> Array:
+        """How many equal units would give each combination's variance as precisely."""
+        squares = (self.parts[:, :-1] @ combinations) ** 2
+        return 3 * squares.sum(axis=0) ** 2 / ((squares * squares).sum(axis=0) + 1e-300)

@@ -14,6 +14,7 @@ from .._core.checks import check_count
 from .._core.stored import Stored
 from .._core.typing import Array
 from .._data import Chunks, Dataset, Predictors, Source, Whitening, source_of, survey
+from .._data.dataset import check_within_rank as check_within_rank
 from .._data.encoding import Encoding
 from .._data.gaps import GapModel
 from .._data.predictors import Columns, is_dask, is_frame
@@ -103,6 +104,7 @@ class Estimator(SklearnTransformer, Stored):
     has_candidate_matrix: ClassVar[bool] = False
     takes_censored: ClassVar[bool] = False  # whether y may be censored times
     least_level_rows: ClassVar[int] = LEVEL_ROWS  # a factor's rarer levels may be pooled
+    search_range = 0, 10  # the least and most directions of the model behind `feature_tests`
     weight_kind: str = "auto"
     row_order: str = "auto"
     n_components: Any
@@ -354,12 +356,4 @@ class Estimator(SklearnTransformer, Stored):
             weak_components=self.weak_components_,
             notes=self.notes_,
             n_printed=n_components or self.n_components_,
-        )
-
-
-def check_within_rank(n_components: int, data: Dataset) -> None:
-    if n_components > data.rank:
-        raise ValueError(
-            f"n_components={n_components} is more than the rank of X, which is {data.rank} "
-            f"(n_features={data.source.width}, less any constant or collinear columns)."
         )

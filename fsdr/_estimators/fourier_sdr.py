@@ -1,6 +1,6 @@
 """The FourierSDR estimator."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -8,33 +8,17 @@ from .._core.checks import check_choice, check_count, check_seed
 from .._core.progress import Advance, Progress, track
 from .._core.typing import Array
 from .._data import Dataset
-from .._index_model.challenges import WEAK_ANGLE
-from .._index_model.dimension import depends, grow
-from .._index_model.passes import PASSES, pass_over_rows
-from .._index_model.response import Response
-from .._index_model.sample import draw_sample
-from .._index_model.search import Search
-from .._index_model.weighting import Outlying
-from .base import Estimate, Estimator, check_within_rank
+from .._index_model import IndexModel, fit_index_model, settings
+from .._index_model.outliers import Outlying
+from .._index_model.resampling import resampled_directions
+from .base import Estimate, Estimator
 
 MAX_COMPONENTS = 30
 ROWS_IN_SUMMARY = 10
+LEAST_UNITS = 10
+PROGRESS_STEPS = 12
 # If outliers inflate a column's spread by this factor, the fit is described without them.
 DISTORTION = 1.5
-
-
-class Found(NamedTuple):
-    """What the search found, in the whitened coordinates of its sample."""
-
-    search: Search
-    B: Array
-    angles: Array  # by which each direction may be off
-    criterion: list[float]
-    outlying: Outlying
-    converged: bool
-
-    def basis_in(self, data: Dataset) -> Array:
-        return data.whitening.to_whitened(self.search.sample.whitening.to_original(self.B))
 
 
 def _outlying_note(outlying: Outlying) -> str:
@@ -93,6 +77,9 @@ class FourierSDR(Estimator):
     (2, True)
     """
 
+    takes_censored = True
+    least_level_rows = 1  # the prior shrinks rare levels
+
     def __init__(
         self,
         n_components: int | Literal["auto"] = "auto",
@@ -100,6 +87,8 @@ class FourierSDR(Estimator):
         subspace: str = "central",
         max_components: int = 10,
         response: str = "auto",
+        weight_kind: str = "auto",
+        row_order: str = "auto",
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: Progress = False,
@@ -108,6 +97,8 @@ class FourierSDR(Estimator):
         self.subspace = subspace
         self.max_components = max_components
         self.response = response
+        self.weight_kind = weight_kind
+        self.row_order = row_order
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.progress = progress
@@ -115,6 +106,11 @@ class FourierSDR(Estimator):
     @property
     def targets_mean(self) -> bool:  # type: ignore[override]
         return self.subspace == "mean"
+
+    @property
+    def search_range(self) -> tuple[int, int]:  # type: ignore[override]
+        least = 0 if self.n_components == "auto" else self.n_components
+        return least, max(least, self.max_components)
 
     def _check_params(self) -> None:
         if isinstance(self.n_components, str):
@@ -125,50 +121,48 @@ class FourierSDR(Estimator):
         check_count("max_components", self.max_components, high=MAX_COMPONENTS)
         check_seed(self.random_state)
 
-    def _find(
-        self, data: Dataset, least: int, most: int, advance: Advance = lambda steps: None
-    ) -> Found:
-        """Choose among the dimensions from `least` to `most`, and fit that one to all rows."""
-        rng = np.random.default_rng(check_seed(self.random_state))
-        sample = draw_sample(data, self.targets_mean, rng)
-        check_within_rank(least, data)
-        search = Search(sample, Response(sample, self.targets_mean, rng))
-        if least == 0 and not depends(search, rng):
-            return Found(search, np.empty((data.rank, 0)), np.empty(0), [], sample.outlying, True)
-        fit, criterion = grow(search, max(least, 1), min(most, data.rank), advance)
-        outlying = sample.outlying
-        if not sample.is_complete:
-            fit, outlying = pass_over_rows(data, sample, fit, advance)
-        converged = bool(fit.error <= PASSES.tolerance)
-        return Found(search, *fit.principal_axes(), criterion, outlying, converged)
+    def index_model(self, data: Dataset, advance: Advance = lambda steps: None) -> IndexModel:
+        """Fit the index model. With the dimension given, groups and order play no part."""
+        q, seed = self.n_components, check_seed(self.random_state)
+        least, most = (0, self.max_components) if q == "auto" else (q, q)
+        if not least and data.design.unit_kind != "rows":
+            data.design.check_units(LEAST_UNITS, "Choosing the dimension")
+        return fit_index_model(data, least, most, self.targets_mean, seed, advance, not least)
 
     def estimate(self, data: Dataset) -> Estimate:
-        q = self.n_components
-        least, most = (0, self.max_components) if q == "auto" else (q, q)
-        with track(self.progress, most - max(least - 1, 0) + PASSES.most, "FourierSDR") as advance:
-            found = self._find(data, least, most, advance)
+        return self.describe(data, self.tracked_model(data))
+
+    def tracked_model(self, data: Dataset) -> IndexModel:
+        with track(self.progress, PROGRESS_STEPS, "FourierSDR") as advance:
+            steps = iter([1] * (PROGRESS_STEPS - 1))
+            return self.index_model(data, lambda _: advance(next(steps, 0)))
+
+    def describe(self, data: Dataset, model: IndexModel) -> Estimate:
+        fit, q, cautions = model.fit, model.n_components, []
         attributes: dict[str, Any] = {
-            "converged_": found.converged,
-            "outlying_rows_": np.array(found.outlying.first, dtype=np.intp),
+            "converged_": bool(q == 0 or fit.error <= settings.PASSES.tolerance),
+            "outlying_rows_": np.array(model.outlying.first, dtype=np.intp),
         }
-        cautions = []
-        if q == "auto":
-            attributes["dimension_criterion_"] = np.array([0.0, *found.criterion])
-            if found.B.shape[1] == most < data.rank:
+        if self.n_components == "auto":
+            attributes["dimension_criterion_"] = model.criterion
+            if q == self.max_components < data.rank:
                 cautions.append(
-                    f"The search stopped at max_components={most}, and more directions may matter."
+                    f"The search stopped at max_components={q}, and more directions may matter."
                 )
-        if not found.converged:
+        if not attributes["converged_"]:
             cautions.append("The Newton steps did not converge: the directions may be imprecise.")
-        whitening = found.search.sample.whitening
-        is_distorted = (data.whitening.scale > DISTORTION * whitening.scale)[whitening.kept].any()
+        directions, bulk = model.directions, model.sample.reading.whitening
+        is_distorted = (data.whitening.scale > DISTORTION * bulk.scale)[bulk.kept].any()
+        assert fit.information is not None
+        information = np.maximum(np.linalg.eigvalsh(fit.information)[::-1][:q], 1e-300)
         return Estimate(
-            found.basis_in(data),
+            data.whitening.to_whitened(directions),
             attributes,
-            notes=(_outlying_note(found.outlying),) if found.outlying.count else (),
-            weak=tuple(np.flatnonzero(found.angles > WEAK_ANGLE).tolist()),
+            notes=(_outlying_note(model.outlying),) if model.outlying.count else (),
+            weak=tuple(np.flatnonzero(fit.angles[:q] > settings.WEAK_ANGLE).tolist()),
             warnings=tuple(cautions),
-            robust=(whitening, found.B) if found.outlying.count and is_distorted else None,
+            robust=(bulk, bulk.to_whitened(directions)) if is_distorted else None,
+            shares=information / information.sum(),
         )
 
     def resampled_bases(self, data: Dataset, counts: Array, q: int) -> Array:
@@ -176,11 +170,6 @@ class FourierSDR(Estimator):
 
         A resample that cannot be fitted gets zeros.
         """
-
-        def refit(weights: Array) -> Array:
-            try:
-                return self._find(data.reweighted(weights), q, q).basis_in(data)
-            except ValueError:
-                return np.zeros((data.rank, q))
-
-        return np.array([refit(weights) for weights in counts])
+        seed = check_seed(self.random_state)
+        model = fit_index_model(data, q, q, self.targets_mean, seed, heeds_units=False)
+        return data.whitening.to_whitened(resampled_directions(model, data, counts))

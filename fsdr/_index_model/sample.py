@@ -1,207 +1,268 @@
-"""The bounded sample of independent rows on which FourierSDR makes its choices."""
+"""The bounded sample of rows on which the search runs, and how it reads any other rows."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from .._backend import kernels
-from .._core.linalg import distinct_rows
 from .._core.typing import Array
 from .._data import Block, Dataset, Whitening
-from .._data.moments import Moments
-from .._data.response import Labels
-from .weighting import Fence, Outlying, Tilt
+from .._data.copies import originals
+from .._data.encoding import Encoding
+from .._data.moments import Moments, centre
+from .._data.response import Labels, Response
+from . import settings
+from .families.base import Family
+from .gaps import GapWeights
+from .outliers import Bounds, Outlying
+from .targets import Targets, learn_targets
 
-SAMPLE_ROWS = 16_384
-ROWS_PER_COLUMN = 16  # a very wide table needs more than SAMPLE_ROWS
-# Repeats count as separate observations when chance alone gives a typical row this many.
-CHANCE_REPEATS = 5
 CLEARLY_DISTINCT = 1e3  # a column's spread, over what earlier columns leave of it
+RARE_SHARE = 0.2  # of the sample, that rare responses get between them
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Independent rows in a random order that does not depend on the caller's order or units."""
+class Reading:
+    """From the data's blocks to the model's rows. It holds none, so that workers can have it."""
 
-    Z: Array  # whitened by `whitening`
+    bounds: Bounds
+    whitening: Whitening  # of the rows within the bounds
+    columns: Array  # those in the model: the kept ones, and every level of a factor
+    scale: Array  # on which their loadings are alike a priori
+    class_codes: Array | None  # from the data's codes to the sample's, or -1 if it has none
+    evidence: float  # the independent observations in one unit of the data's weight
+    worth: float  # the share of that evidence which the rows would have, were none a copy
+    has_counts: bool  # whether the data's weights count observations
+    gaps: GapWeights | None = None
+
+    def standardize(self, X: Array) -> Array:
+        X = X if len(self.columns) == X.shape[1] else X.take(self.columns, axis=1)
+        X = centre(X, self.whitening.mean[self.columns])
+        X /= self.scale
+        return X
+
+    def __call__(self, block: Block) -> tuple[Array, Array, Array, Outlying]:
+        """The block's X, y and weights, and its outlying rows."""
+        X, y, discount = self.bounds.apply(block.X, block.y)
+        w, outlying = block.w * self.evidence, Outlying(0, ())
+        if discount is not None:
+            w, outlying = w * discount, Outlying.of(block.index[discount < 1])
+        if self.gaps and block.missing is not None:
+            w = w * self.gaps(block.missing)
+        if self.class_codes is not None:
+            y = self.class_codes[y]
+            w = w * (y >= 0)  # a model knows nothing of a class that the sample missed
+        return self.standardize(X), y, w, outlying
+
+    @cached_property
+    def root(self) -> Array:
+        """(p, rank): the model's columns from the whitened coordinates."""
+        return self.whitening.root[self.columns] / self.scale[:, None]
+
+    @cached_property
+    def matrix(self) -> Array:
+        """(p, rank): from a whitened direction to loadings of the model's columns."""
+        return self.whitening.matrix[self.columns] * self.scale[:, None]
+
+    def to_original(self, B: Array) -> Array:
+        """Loadings of the model's columns, as coefficients of the data's."""
+        directions = np.zeros((len(self.whitening.mean), B.shape[1]))
+        directions[self.columns] = B / self.scale[:, None]
+        return directions
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Rows in a random order that does not depend on the caller's order or units."""
+
+    X: Array  # standardised by `reading`
     y: Array  # numeric columns, or class codes in order of first appearance
     w: Array  # scaled so that their sum is the effective number of observations
-    whitening: Whitening  # of the rows within the fence
-    spacing: Array  # the least gap between each kept column's standardised values
-    fence: Fence
-    tilt: Tilt | None
-    class_codes: Array | None  # from the dataset's codes to this sample's, or -1 if it has none
+    positions: Array  # of the rows in `block`
+    block: Block
+    reading: Reading
+    targets: Targets
+    encoding: Encoding
     outlying: Outlying
     is_complete: bool  # whether it stands for every row exactly
-    observations_per_weight: float  # converts the source's weights to independent observations
+    _encoded: dict[Any, Any] = field(default_factory=dict)
 
     @cached_property
     def n(self) -> float:
         return float(self.w.sum())
 
     @cached_property
-    def columns(self) -> Array:
-        """Unit rows that read the standardised columns off the whitened coordinates."""
-        kept = self.whitening.kept
-        return self.whitening.root[kept] / self.whitening.scale[kept, None]
+    def Z(self) -> Array:
+        """The whitened predictors."""
+        return kernels().project(self.X, np.zeros(self.X.shape[1]), self.reading.matrix)
 
     @cached_property
-    def loadings(self) -> Array:
-        """The inverse map: from a whitened direction to the loadings of those columns."""
-        kept = self.whitening.kept
-        return self.whitening.matrix[kept] * self.whitening.scale[kept, None]
+    def T(self) -> Array:
+        """The features of y."""
+        return self.targets(self.y)
 
     @cached_property
-    def restraint(self) -> Array:
-        """A prior precision on B that keeps the indices of high-leverage rows within reason.
+    def units(self) -> Array | None:
+        units = self.block.units
+        return None if units is None else units[self.positions]
 
-        Without it a direction can run off after the few rows that have some rare dummy.
-        """
-        leverage = np.einsum("ij,ij->i", self.Z, self.Z) * self.w / self.n
-        return kernels().gram(self.Z, self.Z, leverage * self.w)
+    def covariance(self, B: Array) -> Array:
+        """Of the indices that B gives."""
+        whitened = self.reading.root.T @ B
+        return whitened.T @ whitened
 
-    def read(self, block: Block) -> tuple[Array, Array, Array, Array]:
-        """Any rows of the data in this sample's terms: Z, y, weights, and their factor.
+    def encoded(self, family: Family) -> Any:
+        key = family.encoding_key
+        if key not in self._encoded:
+            self._encoded[key] = family.encode(self.y)
+        return self._encoded[key]
 
-        The weights count independent observations, times that factor from the fence and the tilt.
-        """
-        factor = self.fence.discount(block.X, block.y)
-        X, y = self.fence.clip(block.X, block.y) if factor.min() < 1 else (block.X, block.y)
-        if self.tilt:
-            factor *= self.tilt(y)
-        if self.class_codes is not None:
-            y = self.class_codes[y]
-            factor *= y >= 0  # a model knows nothing of a class that the sample missed
-        return self.whitening(X), y, block.w * factor * self.observations_per_weight, factor
+    def take(self, rows: slice) -> "Sample":
+        X, y, w, positions = (each[rows] for each in (self.X, self.y, self.w, self.positions))
+        return replace(self, X=X, y=y, w=w, positions=positions, _encoded={})
 
-    def part(self, rows: slice) -> "Sample":
-        return replace(self, Z=self.Z[rows].copy(), y=self.y[rows], w=self.w[rows].copy())
+    def reweighted(self, w: Array) -> "Sample":
+        return replace(self, w=w)
 
 
-def _merge_copies(X: Array, y: Array, w: Array) -> tuple[Array, Array]:
-    """The first position and the total weight of each distinct row."""
-    first, group = distinct_rows(np.column_stack([X, y]))
-    order = first.argsort()
-    return first[order], np.bincount(group, w)[order]
+def _lift(response: Response, y: Array) -> Array:
+    """A factor on each row's chance, so that rare classes and large values reach the sample."""
+    if isinstance(response, Labels):
+        return np.maximum(RARE_SHARE * response.totals.mean() / response.totals, 1)[y]
+    return np.maximum(RARE_SHARE * np.square(response.standardize(y)).mean(axis=1), 1)
 
 
-def _others_alike(keys: Array, counts: Array) -> Array:
-    """The weight of the other distinct rows that share each row's key."""
-    group = np.unique(keys, return_inverse=True, axis=0)[1].ravel()
-    return np.bincount(group, counts)[group] - counts
+def _observations(data: Dataset, block: Block, size: int) -> tuple[Array, Array, float, bool]:
+    """The block's independent observations: rows, weights, what copies leave of their worth, and
+    whether each count was spelt out."""
+    rows, w, is_spelt_out = np.arange(len(block)), block.w, True
+    if data.design.weight_kind == "counts":
+        repeats = np.ceil(w * min(1, size / w.sum())).astype(np.intp)
+        is_spelt_out, rows, w = w.sum() <= size, rows.repeat(repeats), (w / repeats).repeat(repeats)
+    copied = originals(block.X[rows], block.y[rows])
+    if copied is None:
+        return rows, w, 1.0, is_spelt_out
+    merged = np.bincount(copied, w / w.max(), len(rows))
+    worth = np.square(w / w.max()).sum() / (merged @ merged)
+    is_few = len(np.unique(rows[merged > 0])) == np.count_nonzero(merged)
+    if not is_spelt_out and is_few:  # the counts were copies, each of them
+        worth, is_spelt_out = worth * len(rows) / block.w.sum(), True
+    return rows[merged > 0], merged[merged > 0] * w.max(), worth, is_spelt_out
 
 
-def _repeats_are_chance(X: Array, y: Array, counts: Array) -> bool:
-    """Tell the counts of a contingency table from copies, which add no information."""
-    total = counts.sum()
-    if total < 2 * len(counts):
-        return False
-    same_y = _others_alike(y, counts) / total
-    if counts @ (same_y > 0) < total / 2:
-        return False
-    independent = total * np.prod([_others_alike(x, counts) / total for x in X.T], axis=0)
-    expected = np.maximum(independent, _others_alike(X, counts)) * same_y
-    return bool(counts @ (expected >= CHANCE_REPEATS) >= total / 2)
-
-
-def _whiten(X: Array, w: Array, everything: Whitening) -> Whitening:
-    """Whiten the sample, on the same columns as the whole of the data."""
-    moments = Moments.of(X, w)
-    used = np.zeros(X.shape[1])
-    used[everything.kept] = 1
-    covariance = moments.scatter / moments.total * used * used[:, None]
-    whitening = Whitening.of(moments.mean, covariance)
-    if whitening.rank < everything.rank:  # such as a rare dummy that the sample missed
-        unseen = np.setdiff1d(everything.kept, whitening.kept)
-        covariance[unseen, unseen] += everything.scale[unseen] ** 2
-        whitening = Whitening.of(moments.mean, covariance)
-    return whitening
-
-
-def _refuse_masked_columns(data: Dataset, X: Array, w: Array) -> None:
-    """A row that dwarfs the rest in several columns makes those columns look collinear."""
-    moments = Moments.of(X, w)
-    bulk = Whitening.of(moments.mean, moments.scatter / moments.total)
-    inflation = bulk.matrix[bulk.kept, np.arange(bulk.rank)] * bulk.scale[bulk.kept]
-    distinct = bulk.kept[np.abs(inflation) < CLEARLY_DISTINCT]
-    if len(distinct) > data.rank:
-        name = data.names[np.setdiff1d(distinct, data.whitening.kept)[0]]
-        raise ValueError(
-            f"Some rows are so far out in column {name!r} and others that the rest of those "
-            "columns is lost to rounding. If they hold a code for missing values, drop them."
+def _bulk_whitening(data: Dataset, X: Array, w: Array) -> Whitening:
+    """Whiten the rows within the bounds, on the same columns as the whole of the data."""
+    moments, everything = Moments.of(X, w), data.whitening
+    covariance = moments.scatter / moments.total
+    if data.rank < np.count_nonzero(everything.scale):
+        # A row that dwarfs the rest in several columns makes those columns look collinear.
+        bulk = Whitening.of(moments.mean, covariance, data.tolerance)
+        inflation = bulk.matrix[bulk.kept, np.arange(bulk.rank)] * bulk.scale[bulk.kept]
+        distinct = bulk.kept[np.abs(inflation) < CLEARLY_DISTINCT]
+        masked = np.setdiff1d(distinct, everything.kept)
+        if len(distinct) > data.rank and (everything.scale > 1e3 * bulk.scale)[masked].any():
+            raise ValueError(
+                f"Some rows are so far out in column {data.names[masked[0]]!r} and others that the "
+                "rest of those columns is lost to rounding. If they hold a code for missing "
+                "values, make it NaN."
+            )
+    kept = everything.kept
+    own = covariance[np.ix_(kept, kept)]
+    whitening = Whitening.of(moments.mean[kept], own)
+    if whitening.rank < data.rank:  # such as a rare dummy that the sample missed
+        unseen = np.setdiff1d(np.arange(data.rank), whitening.kept)
+        own[unseen, unseen] += np.where(
+            own[unseen, unseen] > 0, 1e-6 * own[unseen, unseen], everything.scale[kept[unseen]] ** 2
         )
+        whitening = Whitening.of(moments.mean[kept], own)
+    matrix = np.zeros((len(covariance), whitening.rank))
+    matrix[kept] = whitening.matrix
+    root, scale = (
+        covariance @ matrix,
+        np.sqrt(np.abs(covariance.diagonal())) * (everything.scale > 0),
+    )
+    root[kept], scale[kept] = whitening.root, whitening.scale
+    return replace(
+        whitening,
+        mean=moments.mean,
+        scale=scale,
+        matrix=matrix,
+        root=root,
+        kept=kept[whitening.kept],
+    )
 
 
-def _draw_rows(data: Dataset, size: int, is_mean: bool, seed: int) -> tuple[Block, Tilt | None]:
-    most = data.n_rows / size
-    if most <= 1:
-        return data.sample(size, seed), None
-    if isinstance(data.response, Labels):
-        tilt = Tilt.lifting(data.response.totals / data.n, most)
-        return data.sample(size, seed, tilt), tilt
-    block = data.sample(size, seed)
-    commonest = np.median(block.y, axis=0)  # the median, if any value is held by most rows
-    others = block.y[(block.y != commonest).any(axis=1)]
-    share = (len(others) + 0.5) / (len(block) + 1)
-    tilt = Tilt.lifting(np.array([0.5, share]), most, commonest)
-    if tilt.factors.max() == 1 or (is_mean and (others != others[:1]).any()):
-        return block, None
-    return data.sample(size, seed, tilt), tilt
+def _model_columns(data: Dataset, whitening: Whitening, X: Array) -> tuple[Array, Array]:
+    """The columns in the model, and the scale of each."""
+    is_used = np.zeros(X.shape[1], bool)
+    is_used[whitening.kept] = True
+    for _, levels, is_factor in data.predictors:
+        if is_factor and len(levels) > 2:
+            is_used[list(levels)] = True
+    columns = np.flatnonzero(is_used & (whitening.scale > 0))
+    scale, cells = whitening.scale[columns], X.T[columns]
+    low, high = cells.min(axis=1, keepdims=True), cells.max(axis=1, keepdims=True)
+    # A rare flag is expected to move y no more than a common one.
+    is_flag = ((cells == low) | (cells == high)).all(axis=1)
+    return columns, np.where(is_flag, np.maximum((high - low)[:, 0] / 2, scale), scale)
 
 
 def draw_sample(data: Dataset, is_mean: bool, rng: np.random.Generator) -> Sample:
-    """Draw, merge copies, discount outlying rows, whiten and shuffle."""
-    size = max(SAMPLE_ROWS, ROWS_PER_COLUMN * data.rank)
-    block, tilt = _draw_rows(data, size, is_mean, int(rng.integers(2**32)))
-    if (block.y == block.y[0]).all():
-        raise ValueError(
-            f"y takes one value in all of a sample of {len(block):,} rows, so its other values "
-            "are too rare to learn from. Pass it as class labels, or thin the common rows."
-        )
-    is_complete = len(block) == data.n_rows
-    rows, w = _merge_copies(block.X, block.y, block.w * tilt(block.y) if tilt else block.w)
-    X, y, kept, total = block.X[rows], block.y[rows], data.whitening.kept, w.sum()
-
-    counts = w if is_complete else w * (len(block) / total)
-    if (counts == np.round(counts)).all() and counts.max() < 2**53:
-        counts = counts / np.gcd.reduce(counts.astype(np.int64))
-    if _repeats_are_chance(X[:, kept], y, counts):
-        observations = counts.sum() if is_complete else total
-        is_complete &= counts.sum() <= size
-        copies = np.ceil(counts * min(1, size / counts.sum())).astype(int)
-        X, y, w = (np.repeat(column, copies, axis=0) for column in (X, y, w / copies))
-    else:
-        observations = data.n_rows / len(block) / np.square(w / total).sum()
+    """Draw, merge copies, discount outlying rows, standardise and shuffle."""
+    size = max(settings.SAMPLE_ROWS, settings.ROWS_PER_COLUMN * data.rank)
+    block = data.sample(size, int(rng.integers(2**32)), partial(_lift, data.response))
+    rows, w, worth, is_spelt_out = _observations(data, block, size)
+    X, y, kind = block.X[rows], block.y[rows], data.response.kind
     if len(w) <= data.rank + 1:
         raise ValueError(
             f"Too few rows to whiten X: only {len(w)} are distinct, and more than rank + 1 = "
             f"{data.rank + 1} are needed."
         )
-
-    fence = Fence.around(X, y, guards_y=is_mean and not data.is_labels)
-    discount = fence.discount(X, y)
-    outlying = fence.outlying(block)
-    w = w / w.max() * discount
-    if data.rank < np.count_nonzero(data.whitening.scale):
-        _refuse_masked_columns(data, X, w)
-    X, y = fence.clip(X, y) if outlying.count else (X, y)
-    whitening = _whiten(X, w, data.whitening)
+    bounds = Bounds.around(X, y if is_mean and kind == "numeric" else None)
+    X, y, discount = bounds.apply(X, y)
+    whitening, outlying, w = data.whitening, Outlying(0, ()), w / w.max()
+    if discount is not None:
+        outlying = Outlying.of(block.index[bounds.apply(block.X, block.y)[2] < 1])  # type: ignore[operator]
+        w = w * discount
+        whitening = _bulk_whitening(data, X, w)
     Z = whitening(X)
     # Distance from the mean orders rows in the same way under any affine map. Rounding it lets
     # exact ties keep the caller's order.
     order = np.einsum("ij,ij->i", Z, Z).round(9).argsort(kind="stable")
     order = order[rng.permutation(len(order))]
-    Z, y, w = Z[order], y[order], w[order] * (w.sum() / (w @ w))
-    gaps = np.diff(np.sort(X.T[whitening.kept]))
-    spacing = gaps.min(axis=1, where=gaps > 0, initial=np.inf) / whitening.scale[whitening.kept]
-    spacing[spacing == np.inf] = 1
-    codes = None
+    X, Z, y, w, codes = X[order], Z[order], y[order], w[order], None
     if isinstance(data.response, Labels):
         seen, first = np.unique(y, return_index=True)
         codes = np.full(len(data.response.totals), -1)
         codes[seen] = first.argsort().argsort()
         y = codes[y]
-    return Sample(
-        Z, y, w, whitening, spacing, fence, tilt, codes, outlying, is_complete, observations / total
+    w *= w.sum() / (w @ w)
+    targets = learn_targets(kind, y, w, Z, is_mean, rng)
+    T = targets(y)
+    # Unequal weights cost evidence where they fall on the rows whose responses say most.
+    sizes = w * np.einsum("ij,ij->i", T[:, :1], T[:, :1]) + 1e-6 * w
+    w *= sizes.sum() / (sizes @ w)
+    totals = data.design.weights.totals
+    has_counts = data.design.weight_kind == "counts"
+    observed = data.n if has_counts else (totals.total / totals.norm) ** 2
+    columns, scale = _model_columns(data, whitening, X)
+    reading = Reading(
+        bounds, whitening, columns, scale, codes, worth * observed / data.n, worth, has_counts
     )
+    is_complete = len(block) == data.n_rows and is_spelt_out
+    sample = Sample(
+        reading.standardize(X),
+        y,
+        w,
+        rows[order],
+        block,
+        reading,
+        targets,
+        data.encoding,
+        outlying,
+        is_complete,
+    )
+    vars(sample).update(Z=Z, T=T)
+    return sample

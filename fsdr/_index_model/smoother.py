@@ -1,28 +1,32 @@
-"""Smooth functions of the indices: Gaussian bumps at three scales under a learnt penalty.
+"""Smooth functions of the indices: linear terms and Gaussian bumps, under learnt penalties.
 
-The penalty on each scale is a Gaussian-process prior. Its strength is learnt by marginal
-likelihood, so a scale that the link does not need drops out and no bandwidth is searched.
+The bumps come at several scales, and the penalty on each is a Gaussian-process prior. Its strength
+is learnt by marginal likelihood, so a scale that is not needed drops out and no width is searched.
 """
 
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 
 from .._backend import kernels
 from .._core.typing import Array
 
-# The widths of the bumps and their numbers for 500 rows, by the number of indices.
+# The widths of the coarse, medium and fine bumps and their numbers for 500 rows, by dimension.
 _SCALES = {
     1: ((3.0, 4), (0.9, 10), (0.24, 28)),
     2: ((3.5, 8), (1.25, 18), (0.52, 42)),
-    3: ((3.5, 14), (1.6, 26), (0.9, 40)),
+    3: ((3.5, 14), (1.6, 26), (0.9, 30)),
 }
+# With several indices, the leading one also gets fine bumps of its own.
+_LEADING_WIDTH, _LEADING_COUNT = 0.35, 14
+_LATTICE_WIDTH = 0.8
 _CANDIDATE_CENTRES = 2_000
 _JITTER = 1e-3  # keeps the prior of wide, overlapping bumps well conditioned
-# Starting penalties on the constant, the linear terms and the three scales.
-FIRST_STRENGTHS = np.array([1e-6, 1e-3, 0.02, 0.3, 2.0])
-# Evidence that a scale needs beyond the usual, because B too was fitted to these rows.
-_RELUCTANCE = np.array([0, 0, 1.5, 1.5, 1.5])
+# The groups of terms: constant, linear, coarse, medium, the leading index's, and fine.
+FIRST_STRENGTHS = np.array([1e-6, 1e-3, 0.02, 0.3, 2.0, 2.0])
+# The evidence that a group needs beyond the marginal likelihood's, in degrees of freedom.
+_RELUCTANCE = np.array([0, 0, 1.5, 1.5, 1.5, 1.5])
 
 
 def _squash(z: Array) -> Array:
@@ -30,107 +34,161 @@ def _squash(z: Array) -> Array:
     return 2 * np.arcsinh(z / 2)
 
 
-def _spread_out(points: Array, count: int) -> Array:
-    """Up to `count` points, each the farthest from those before it."""
-    squares = np.einsum("ij,ij->i", points, points)
-    lifted = np.vstack([-2 * points.T, squares, np.ones(len(points))])
-    probes = np.column_stack([points, np.ones(len(points)), squares])
-    # A slight tilt by position breaks the ties that discrete predictors make.
-    nearest = np.linspace(1e6 + 1, 1e6, len(points))
-    lifted *= nearest / 1e6
-    chosen = [int((squares - 1e-9 * nearest).argmin())]
-    while len(chosen) < count:
-        np.minimum(nearest, probes[chosen[-1]] @ lifted, out=nearest)
-        row = int(nearest.argmax())
-        if nearest[row] < 1e-4:
-            break
-        chosen.append(row)
-    return points[chosen]
+def inverse_root(matrix: Array) -> Array:
+    """R with R.T @ R the inverse of a penalised Gram matrix, or of each in a stack."""
+    size = matrix.shape[-1]
+    matrix.reshape(-1, size * size)[:, :: size + 1] *= 1 + 1e-11  # against rounding
+    return kernels().inverse_root(matrix)
 
 
+def _centres(points: Array, count: int) -> Array:
+    """The most central point, then each the farthest from those before it."""
+    first = np.einsum("ij,ij->i", points, points).round(9).argmin()
+    points = np.concatenate([points[first, None], points])
+    return points[kernels().spread_out(points, count)]
+
+
+@dataclass(frozen=True)
 class Basis:
     """A constant, the linear terms, then bumps from coarse to fine."""
 
-    def __init__(self, z: Array, n: float, stretch: Array, most: int = 200) -> None:
+    centres: Array  # (m, q)
+    precisions: Array  # (m, q), zero along an index that a term ignores
+    group: Array  # (m,)
+
+    @staticmethod
+    @cache
+    def linear(q: int) -> "Basis":
+        return Basis(np.zeros((1 + q, q)), np.zeros((1 + q, q)), np.minimum(np.arange(1 + q), 1))
+
+    @staticmethod
+    def curved(
+        z: Array, n: float, detail: Array | None = None, most: int = 200, zoom: float = 1
+    ) -> "Basis":
+        """Bumps spread over the rows. `detail` is below one for an index that needs less."""
         q = z.shape[1]
-        self.stretch = stretch  # below one for an index that needs less detail
-        scales = _SCALES.get(q, ((3.5 + q / 4, 6 * q), (1 + q / 4, 10 * q), (max(q, 1) / 3, 30)))
-        growth = np.clip((n / 500) ** 0.25, 0.5, 1.6)
-        widths, counts = np.array(scales).T
-        widths[-1] /= max(1, growth) ** (1 / max(q, 1))
-        counts[1:] *= [min(1, growth), growth]
-        points = _spread_out(_squash(z[:_CANDIDATE_CENTRES]) * stretch, int(counts.max()))
-        ends = np.minimum(np.cumsum(np.minimum(counts.astype(int), len(points))), most - 1 - q)
-        sizes = np.diff(np.maximum(ends, 0), prepend=0)
-        self.level = np.repeat(np.arange(5), [1, q, *sizes])
-        self.centres = np.concatenate([np.zeros((1 + q, q))] + [points[:size] for size in sizes])
-        self.precisions = np.concatenate([[0, 0], widths**-2])[self.level]
-        # The prior's precision is the kernel between centres of one scale.
-        self.roughness = kernels().bumps(self.centres, self.centres, self.precisions)
-        self.roughness *= self.level == self.level[:, None]
-        self.roughness[: 1 + q, : 1 + q] = np.eye(1 + q)
-        self.roughness += _JITTER * np.eye(len(self.level))
-        self._members = (self.level == np.arange(5)[:, None]).astype(float)
-        self._first_penalty = self.penalty(FIRST_STRENGTHS)
+        detail = np.ones(q) if detail is None else detail
+        scales = _SCALES.get(q, ((3.5 + q / 4, 4 * q), (1 + q / 4, 8 * q), (q / 3, 30)))
+        growth = min(max((n / 500) ** 0.25, 0.5), 1.6 * max(1, n / 20_000) ** 0.1)
+        (coarse, few), (medium, more), (fine, many) = scales
+        if zoom > 1:  # the medium bumps become nearly as fine as the fine ones were
+            medium, more = medium / zoom ** (0.75 / q), more * zoom**0.75
+        growth *= zoom
+        more, many = int(more * min(1, growth)), int(many * growth)
+        fine /= max(1, growth) ** (1 / q)
+        t = _squash(z[:_CANDIDATE_CENTRES])
+        joint = _centres(t * detail, max(few, more, many)) / detail
+        groups = [
+            (joint[:few], (detail / coarse) ** 2),
+            (joint[:more], (detail / medium) ** 2),
+            (joint[:0], detail),
+            (joint[:many], (detail / fine) ** 2),
+        ]
+        if q > 1:
+            leading = np.eye(q)[0]
+            along = _centres(t[:, :1], int(_LEADING_COUNT * growth)) * leading
+            groups[2] = along, leading * (max(1, growth) / _LEADING_WIDTH) ** 2
+        sizes = [1, q] + [len(centres) for centres, _ in groups]
+        centres = np.concatenate([np.zeros((1 + q, q))] + [centres for centres, _ in groups])
+        precisions = np.array([np.zeros(q)] * 2 + [precision for _, precision in groups])
+        # Where the indices fall on a lattice, narrower bumps would only tell its points apart.
+        gaps = np.diff(np.sort(t.T)[:, len(t) // 20 : len(t) - len(t) // 20])
+        step = (gaps * gaps).sum(axis=1) / (gaps.sum(axis=1) + 1e-12)
+        precisions = np.minimum(precisions, 1 / (_LATTICE_WIDTH * step + 1e-3) ** 2)
+        group = np.arange(len(sizes)).repeat(sizes)[: max(most, 1 + q)]
+        return Basis(centres[: len(group)], precisions[group], group)
 
     def __len__(self) -> int:
-        return len(self.level)
+        return len(self.group)
 
-    def at(self, z: Array) -> "Features":
-        t = _squash(z) * self.stretch
-        values = kernels().bumps(t, self.centres, self.precisions)
-        values[:, 1 : 1 + z.shape[1]] = t
-        return Features(self, values, t.T, (self.stretch / np.sqrt(1 + z * z / 4)).T)
+    @property
+    def is_linear(self) -> bool:
+        return self.group[-1] <= 1
+
+    @cached_property
+    def roughness(self) -> Array:
+        """The prior's precision at unit strengths: the kernel between the centres of a group."""
+        roughness = kernels().bumps(self.centres, self.centres, self.precisions)
+        roughness *= self.group == self.group[:, None]
+        plain = 1 + self.centres.shape[1]
+        roughness[:plain, :plain] = np.eye(plain)
+        roughness.flat[:: len(self) + 1] += _JITTER
+        return roughness
+
+    @cached_property
+    def _members(self) -> Array:
+        return np.eye(len(FIRST_STRENGTHS))[self.group]
+
+    @cached_property
+    def _first_penalty(self) -> Array:
+        return self.penalty(FIRST_STRENGTHS)
+
+    def at(self, z: Array) -> Array:
+        """The terms at some rows' indices: (n, q) -> (n, m)."""
+        if self.is_linear:
+            terms = np.ones((len(z), len(self)))
+        else:
+            terms = kernels().bumps(_squash(z), self.centres, self.precisions)
+        terms[:, 1 : 1 + z.shape[1]] = z
+        return terms
+
+    def slopes(self, terms: Array, coef: Array) -> Array:
+        """Derivatives of the k functions `terms @ coef.T` along each index, as (q, k, n)."""
+        (n, m), q, k = terms.shape, self.centres.shape[1], len(coef)
+        linear = coef.T[1 : 1 + q, :, None]
+        if self.is_linear:
+            return linear.repeat(n, axis=2)
+        rates = self.precisions.T[:, None] * coef
+        moments = np.concatenate([rates * self.centres.T[:, None], rates]).reshape(-1, m)
+        pulls, sums = (moments @ terms.T).reshape(2, q, k, n)
+        half = terms.T[1 : 1 + q, None] / 2
+        pulls -= sums * (2 * np.arcsinh(half))
+        pulls /= np.sqrt(1 + half * half)
+        pulls += linear
+        return pulls
 
     def penalty(self, strengths: Array) -> Array:
-        return self.roughness * strengths[self.level]
+        """The penalty matrix, or one for each row of `strengths`."""
+        return self.roughness * strengths[..., None, self.group]
 
-    def conditional_mean(self, gram: Array, cross: Array) -> Array:
-        """Coefficients of some columns' means given the indices, under the first penalties."""
-        root = solve_root(gram + self._first_penalty)
+    def regress(self, gram: Array, cross: Array, weight: float = 1.0) -> Array:
+        """Coefficients (m, k) under the first penalties, for rows of this typical weight."""
+        root = inverse_root(gram + weight * self._first_penalty)
         return root.T @ (root @ cross)
+
+    def mean_coef(self, terms: Array, columns: Array, w: Array) -> Array:
+        """Coefficients (m, k) of the columns' means given the indices."""
+        return self.regress(kernels().gram(terms, terms, w), kernels().gram(terms, columns, w))
 
     def relearn(self, strengths: Array, covariance: Array, coef: Array) -> tuple[Array, float]:
         """One Fellner-Schall update of the strengths; also the fit's degrees of freedom.
 
-        The columns of `coef` share the strengths and the posterior `covariance`.
+        The rows of `coef` share the strengths and the posterior `covariance`.
         """
-        spent = np.einsum("ij,ij->i", covariance, self.roughness) * strengths[self.level]
-        freedom = np.maximum(self._members @ (1 - spent), 1e-9)
-        size = self._members @ (coef * (self.roughness @ coef)).sum(axis=1) / coef.shape[1]
-        strengths = (freedom + _RELUCTANCE * np.minimum(freedom, 1)) / (size + 1e-12)
+        spent = np.einsum("ij,ij->i", covariance, self.roughness) * strengths[self.group]
+        df = np.maximum((1 - spent) @ self._members, 1e-9)
+        size = (coef * (coef @ self.roughness)).sum(axis=0) @ self._members / len(coef)
+        strengths = (df + _RELUCTANCE * np.minimum(df, 1)) / (size + 1e-12)
         strengths[0] = FIRST_STRENGTHS[0]
-        return np.minimum(np.maximum(strengths, 1e-6), 1e5), float(freedom.sum())
+        return np.minimum(strengths, 1e6), float(df[1:].sum())
 
 
-@dataclass
-class Features:
-    """A basis evaluated at some rows."""
-
-    basis: Basis
-    values: Array  # (n, m)
-    squashed: Array  # (q, n)
-    squash_slope: Array  # (q, n)
-
-    def residuals(self, columns: Array, w: Array, gram: Array | None = None) -> Array:
-        """The columns less their means given the indices."""
-        F = self.values
-        gram = kernels().gram(F, F, w) if gram is None else gram
-        return columns - F @ self.basis.conditional_mean(gram, kernels().gram(F, columns, w))
-
-    def slopes(self, coef: Array) -> Array:
-        """Derivatives of the k functions `values @ coef` along each index, as (q, k, n)."""
-        basis, (q, n), k = self.basis, self.squashed.shape, coef.shape[1]
-        scaled = coef.T * basis.precisions
-        moments = np.concatenate(
-            [scaled, (basis.centres.T[:, None] * scaled).reshape(q * k, len(coef))]
-        )
-        sums = (moments @ self.values.T).reshape(1 + q, k, n)
-        slopes = sums[1:] - sums[0] * self.squashed[:, None] + coef[1 : 1 + q, :, None]
-        return slopes * self.squash_slope[:, None]
-
-
-def solve_root(matrix: Array) -> Array:
-    """R with R.T @ R the inverse of a penalised Gram matrix, which it changes."""
-    matrix.flat[:: len(matrix) + 1] *= 1 + 1e-11  # rounding must not make it indefinite
-    return kernels().inverse_root(matrix)
+def smooth(indices: Array, targets: Array, w: Array, new_indices: Array) -> Array:
+    """Regress (n, k) targets on some rows' indices, and predict them at the new ones."""
+    w, q = w / w.mean(), indices.shape[1]
+    centre = w @ indices / len(w)
+    scale = np.sqrt(w @ (indices - centre) ** 2 / len(w)) + 1e-300
+    z, mean = (indices - centre) / scale, w @ targets / len(w)
+    basis, strengths = Basis.curved(z, len(w)) if q else Basis.linear(0), FIRST_STRENGTHS
+    terms, centred = basis.at(z), targets - mean
+    gram, cross = kernels().gram(terms, terms, w), kernels().gram(terms, centred, w)
+    total = w @ centred**2
+    for _ in range(6):
+        root = inverse_root(gram + basis.penalty(strengths))
+        explained = root @ cross
+        noise = np.maximum(total - (explained**2).sum(axis=0), 1e-9 * total + 1e-300) / len(w)
+        coef = explained.T @ root
+        strengths = basis.relearn(strengths, root.T @ root, coef / np.sqrt(noise)[:, None])[0]
+        strengths = np.maximum(strengths, 1e-6)
+    new = np.clip((new_indices - centre) / scale, z.min(axis=0), z.max(axis=0))
+    return mean + basis.at(new) @ coef.T

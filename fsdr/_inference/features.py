@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.checks import check_positive
+from .._core.checks import check_positive, check_seed
 from .._core.progress import Progress, track
 from .._core.reports import Report, TableCells
 from .._core.typing import Array
 from .._data import Dataset
 from .._estimators.base import Estimator
-from .._estimators.fourier_sdr import FourierSDR
+from .._index_model import fit_index_model
 from .hypothesis import TOLERANCE, collinearities
 from .inputs import column_indices, prepared
-from .score import Outcome, ScoreTest
+from .resampling import MIN_UNITS
+from .score import ScoreTest
 
 
 class _Group(NamedTuple):
@@ -25,21 +26,31 @@ class _Group(NamedTuple):
     tested: tuple[int, ...]  # with every column that is collinear with one of them
 
 
+def _listed(data: Dataset, columns: Any) -> str:
+    """The names of some encoded columns. A factor with all its levels is named once."""
+    names = {j: data.names[j] for j in columns}
+    for name, levels, is_factor in data.predictors:
+        if is_factor and names.keys() >= set(levels):
+            names.update(dict.fromkeys(levels, name))
+    return ", ".join(dict.fromkeys(names.values()))
+
+
 def _groups(data: Dataset, feature_groups: Any) -> list[_Group]:
-    """The caller's groups, then each remaining column on its own."""
+    """The caller's groups, then each remaining predictor on its own."""
     given = [] if feature_groups is None else feature_groups
     if not isinstance(given, Iterable) or isinstance(given, str):
         raise TypeError(
             f"feature_groups must be a list of groups or a dict of them; got {given!r}."
         )
-    labels, p = list(map(str, given)) if isinstance(given, Mapping) else [], data.source.width
+    labels, p = list(map(str, given)) if isinstance(given, Mapping) else [], len(data.names)
     groups = given.values() if isinstance(given, Mapping) else given
     members = [column_indices(data, group, "feature_groups") for group in groups]
     uses = np.bincount([j for group in members for j in group], minlength=p)
     if uses.max() > 1:
         raise ValueError(f"feature_groups holds {data.names[uses.argmax()]!r} more than once.")
-    members += [[j] for j in np.flatnonzero(uses == 0).tolist()]
-    names = [", ".join(data.names[j] for j in group) for group in members]
+    unused = ([j for j in each.columns if not uses[j]] for each in data.predictors)
+    members += filter(None, unused)
+    names = [_listed(data, group) for group in members]
     names[: len(labels)] = labels
 
     ties, family = collinearities(data), np.arange(p)
@@ -55,18 +66,20 @@ def _groups(data: Dataset, feature_groups: Any) -> list[_Group]:
 
 @contextmanager
 def _tester(
-    estimator: Estimator, X: Any, y: Any, groups: Any, weights: Any, seed: Any, n_jobs: int | None
-) -> Iterator[tuple[ScoreTest, list[_Group]]]:
-    """Fit FourierSDR, since the tests need a basis that misses no direction."""
-    with prepared(estimator, X, y, weights, n_jobs, streams=True) as data:
-        checked_groups = _groups(data, groups)
-        subspace = "mean" if estimator.targets_mean else "central"
-        refit, least = FourierSDR(subspace=subspace, random_state=seed), 0
-        if isinstance(estimator, FourierSDR):
-            refit.max_components = estimator.max_components
-            least = 0 if estimator.n_components == "auto" else estimator.n_components
-        search, B, *_ = refit._find(data, least, refit.max_components)
-        yield ScoreTest(data, search.sample, search.response, B), checked_groups
+    estimator: Estimator, rows: tuple[Any, ...], feature_groups: Any, seed: Any, n_jobs: int | None
+) -> Iterator[tuple[Dataset, ScoreTest, list[_Group]]]:
+    """Fit the index model, since the tests need a basis that misses no direction.
+
+    `rows` are the caller's X, y, weights and groups.
+    """
+    X, y, weights, groups = rows
+    with prepared(estimator, X, y, weights, n_jobs, streams=True, groups=groups) as data:
+        checked_groups, is_mean = _groups(data, feature_groups), estimator.targets_mean
+        if data.design.unit_kind != "rows":
+            data.design.check_units(MIN_UNITS, "Testing the predictors")
+        least, most = estimator.search_range
+        model = fit_index_model(data, least, most, is_mean, check_seed(seed))
+        yield data, ScoreTest(data.without_copies(), model, is_mean), checked_groups
 
 
 def _holm(pvalues: Array) -> Array:
@@ -76,17 +89,16 @@ def _holm(pvalues: Array) -> Array:
 
 
 def _column_notes(data: Dataset, groups: list[_Group]) -> tuple[str, ...]:
-    def listed(columns: Any) -> str:
-        return ", ".join(data.names[j] for j in columns)
-
     merged = dict.fromkeys(
         group.tested for group in groups if len(group.tested) > len(group.columns)
     )
-    notes = [f"Collinear, so tested together and sharing one result: {listed(g)}." for g in merged]
+    notes = [
+        f"Collinear, so tested together and sharing one result: {_listed(data, g)}." for g in merged
+    ]
     constant = np.flatnonzero(data.whitening.scale == 0)
     if len(constant):
-        notes.append(f"Constant in these rows, so not tested: {listed(constant)}.")
-    return tuple(notes)
+        notes.append(f"Constant in these rows, so not tested: {_listed(data, constant)}.")
+    return (*notes, *data.notes, *data.design.notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +137,7 @@ def feature_tests(
     *,
     feature_groups: Any = None,
     sample_weight: Any = None,
+    groups: Any = None,
     random_state: int | None = 0,
     n_jobs: int | None = None,
     progress: Progress = False,
@@ -145,7 +158,8 @@ def feature_tests(
     feature_groups : list of lists, or dict of lists, optional
         Columns to test jointly, by name or position. Their rows come first, and then a row for
         each other column.
-    sample_weight : array-like of integers, optional
+    sample_weight, groups
+        As for ``fit``.
     random_state, n_jobs, progress
         As for `FourierSDR`.
 
@@ -161,8 +175,8 @@ def feature_tests(
     >>> (fsdr.feature_tests(fsdr.FourierSDR(), X, y).adjusted_pvalue < 0.01).nonzero()[0]
     array([0, 1, 2, 3, 6, 7, 8, 9])
     """
-    with _tester(estimator, X, y, feature_groups, sample_weight, random_state, n_jobs) as found:
-        test, groups = found
+    given = X, y, sample_weight, groups
+    with _tester(estimator, given, feature_groups, random_state, n_jobs) as (data, test, groups):
         distinct = list(dict.fromkeys(group.tested for group in groups))
         outcomes = []
         with track(progress, len(distinct), "feature tests") as advance:
@@ -180,9 +194,9 @@ def feature_tests(
         df[rows],
         pvalue[rows],
         adjusted[rows],
-        n_components=test.B.shape[1],
+        n_components=test.n_components,
         null=f"given the other predictors, this one says nothing more about {about}.",
-        notes=_column_notes(test.data, groups),
+        notes=_column_notes(data, groups),
     )
 
 
@@ -219,6 +233,7 @@ def select_features(
     alpha: float = 0.05,
     feature_groups: Any = None,
     sample_weight: Any = None,
+    groups: Any = None,
     random_state: int | None = 0,
     n_jobs: int | None = None,
     progress: Progress = False,
@@ -229,7 +244,7 @@ def select_features(
     ----------
     alpha : float
         The level of each test, and so about the chance that an irrelevant predictor is kept.
-    estimator, X, y, feature_groups, sample_weight, random_state, n_jobs, progress
+    estimator, X, y, feature_groups, sample_weight, groups, random_state, n_jobs, progress
         As for `feature_tests`. A group, or a set of collinear columns, stays or leaves whole.
 
     Returns
@@ -248,31 +263,35 @@ def select_features(
     check_positive("alpha", alpha)
     if alpha >= 1:
         raise ValueError(f"alpha must be below 1; got {alpha}.")
-    with _tester(estimator, X, y, feature_groups, sample_weight, random_state, n_jobs) as found:
-        test, groups = found
-        latest = dict.fromkeys((group.tested for group in groups), Outcome(0, 0, np.inf))
-        stale, dropped, path = set(latest), list[int](), dict[tuple[int, ...], float]()
-        with track(progress, len(latest), "elimination") as advance:
+    given = X, y, sample_weight, groups
+    with _tester(estimator, given, feature_groups, random_state, n_jobs) as (data, test, groups):
+        left = list(dict.fromkeys(group.tested for group in groups))
+        path: dict[tuple[int, ...], float] = {}
+        with track(progress, len(left), "elimination") as advance:
+            pvalues = dict.fromkeys(left, np.inf)
+            stale = set(left)
             # After a drop only the likeliest candidate is tested again, until none would leave.
-            while latest:
-                weakest = max(latest, key=lambda columns: latest[columns].pvalue)
-                if weakest not in stale and latest[weakest].pvalue > alpha:
-                    path[weakest] = latest.pop(weakest).pvalue
-                    dropped += weakest
-                    stale = set(latest)
+            while pvalues:
+                weakest = max(pvalues, key=pvalues.__getitem__)
+                if weakest not in stale and pvalues[weakest] > alpha:
+                    path[weakest] = pvalues.pop(weakest)
+                    test.drop(weakest)
+                    stale = set(pvalues)
                     advance(1)
                 elif stale:
                     columns = weakest if weakest in stale else min(stale)
-                    latest[columns] = test(columns, dropped)
+                    pvalues[columns] = test(columns).pvalue
                     stale.remove(columns)
                 else:
                     break
-    support = ~np.isin(np.arange(test.data.source.width), dropped)
+    dropped, support = set().union(*path), np.zeros(data.encoding.n_inputs, bool)
+    for j, predictor in data.encoding.by_input.items():
+        support[j] = not dropped.issuperset(predictor.columns)
     return FeatureSelection(
         support,
-        tuple(name for name, kept in zip(test.data.names, support, strict=True) if kept),
+        tuple(data.encoding.input_name(j) for j in np.flatnonzero(support).tolist()),
         tuple(", ".join(g.name for g in groups if g.tested == columns) for columns in path),
         np.array(list(path.values())),
         float(alpha),
-        _column_notes(test.data, groups),
+        _column_notes(data, groups),
     )

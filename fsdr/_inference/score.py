@@ -1,31 +1,35 @@
-"""The score test that some columns say nothing more about y than the others do.
+"""Tests that some columns say nothing more about y than the others do.
 
-With the columns taken out of the indices, what is left of y should not correlate with what is left
-of those columns. The test looks in three places: along the link's gradient, at the residuals
-alone, and at the residuals against a bounded square of each column. It first projects out every
-way in which B could move, so the error of B does not reach it and B need not be refitted.
+The main test is of their loadings. One unshrunk Newton step from the fit removes the prior's bias,
+and a sandwich gives the variance, so for a linear link it is a GLM's robust Wald test. A smaller
+share of the level looks for what the fit left out: its residuals against each column's own part,
+and against a bounded square of that. All columns are tested in two passes over the rows.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import betaincc
+from scipy.special import fdtrc, stdtr
 
 from .._backend import kernels
-from .._core.linalg import complement
 from .._core.typing import Array
 from .._data import Block, Dataset
-from .._index_model.response import Response
-from .._index_model.sample import Sample
-from .._index_model.smoother import FIRST_STRENGTHS, Basis, Features, solve_root
+from .._data.design import ScoreSums
+from .._index_model import IndexModel
+from .._index_model.families.base import Link
+from .._index_model.families.least_squares import LeastSquares
+from .._index_model.sample import Reading
+from .._index_model.smoother import Basis, inverse_root
 
-# A light penalty, since smoothing bias left in the residuals would make the test timid.
-STRENGTHS = FIRST_STRENGTHS / 10
-# Smoothing shrinks a row's score by a power of 1 - leverage, found by simulating the level.
-LEVERAGE_POWER = 0.7
+MAIN_SHARE = 0.85  # of the level
+MOST_RESIDUALS = 3
+# A sandwich that rests on few rows is pooled with the model's variance, worth this many degrees
+# of freedom. Alone, it takes a rare flag with no events for proof of an effect.
+MODEL_DF = 30
 
 
 class Outcome(NamedTuple):
@@ -34,104 +38,232 @@ class Outcome(NamedTuple):
     pvalue: float
 
 
+class _Rows(NamedTuple):
+    """A block under the fit. Weights are the block's own times `factor`."""
+
+    design: Array  # (n, rank): Z, less the curved part of its mean given the indices
+    score: Array  # (q, n) in the indices
+    information: Array  # (q, q, n)
+    residuals: Array  # (r, n)
+    own_parts: Array  # (n, 2 rank): each column less the others, and a bounded square of that
+    factor: Array
+
+
 @dataclass(frozen=True)
-class _Hypothesis:
-    """All that a block of rows needs for one test. Directions are columns in the sample's Z."""
+class _Tester:
+    """All that a block needs. Directions are in the whitened coordinates Z."""
 
-    response: Response
-    canonical: Array  # the combinations of y's features to look at
-    B: Array  # the indices, without the tested columns
-    others: Array  # the rest of the untested columns
-    tested: Array
-    basis: Basis
+    reading: Reading
+    B: Array  # of the model's columns
+    link: Link
+    contrasts: Array  # (rank, rank): unit rows that read each kept column's loading
+    mean_coef: Any = None  # of the design's and the own parts' means given the indices
 
-    def _read(self, Z: Array, y: Array) -> tuple[Features, Array]:
-        x = Z @ self.tested
-        T = self.response.features(y) @ self.canonical
-        return self.basis.at(Z @ self.B), np.column_stack([T, Z @ self.others, x, 1 / (1 + x * x)])
+    def features(self, X: Array) -> Array:
+        Z = X @ self.reading.matrix
+        own = Z @ self.contrasts.T
+        return np.concatenate([Z, own, 1 / (1 + own * own)], axis=1)
 
-    def smoothing_sums(self, Z: Array, y: Array, w: Array, _: Array) -> tuple[Array, Array]:
-        features, columns = self._read(Z, y)
-        F = features.values
-        return kernels().gram(F, F, w), kernels().gram(F, columns, w)
+    def read(self, block: Block) -> _Rows:
+        (X, y, w, _), link, rank = self.reading(block), self.link, len(self.contrasts)
+        z = X @ self.B
+        terms = link.basis.at(z)
+        derivatives = link.family.derivatives(link.coef @ terms.T, link.family.encode(y))
+        slopes, rest = link.slopes(terms), self.features(X) - terms @ self.mean_coef
+        score, curved = derivatives.through(slopes)
+        design = rest[:, :rank] + z @ (self.reading.root.T @ self.B).T
+        information = np.einsum("akn,bkn->abn", slopes, curved)
+        residuals = link.family.residuals(derivatives)[:MOST_RESIDUALS]
+        return _Rows(design, score, information, residuals, rest[:, rank:], w / block.w)
 
-    def score_sums(
-        self, root: Array, coef: Array, Z: Array, y: Array, w: Array, factor: Array
+    def newton_sums(self, block: Block) -> tuple[Array, ...]:
+        rows = self.read(block)
+        (n, rank), q, w = rows.design.shape, len(rows.score), block.w * rows.factor
+        hessian = np.empty((q, rank, q, rank))
+        for a, b in combinations_with_replacement(range(q), 2):
+            weights = w * rows.information[a, b]
+            hessian[a, :, b] = hessian[b, :, a] = kernels().gram(rows.design, rows.design, weights)
+        totals = np.array([w.sum(), *(rows.residuals @ w)])
+        return (
+            (rows.score * w) @ rows.design,
+            hessian.reshape(q * rank, -1),
+            totals,
+            w @ rows.own_parts,
+        )
+
+    def spread_sums(
+        self, root: Array, step: Array, means: tuple[Array, Array], block: Block
     ) -> tuple[Any, ...]:
-        """The scores' information, sum and sum of squares; those that move B come first."""
-        (features, columns), k = self._read(Z, y), self.canonical.shape[1]
-        left = columns - features.values @ coef
-        residuals, others, tested = np.split(left, [k, k + self.others.shape[1]], axis=1)
-        linear = tested[:, : self.tested.shape[1]]
-        slopes, information, scores = features.slopes(coef[:, :k]), 0.0, 0.0
-        for j in range(k):
-            along = [slope[:, None] * part for part in (others, linear) for slope in slopes[:, j]]
-            design = np.column_stack(along + [tested * (i == j) for i in range(k)])
-            information += kernels().gram(design, design, w)
-            scores += design * residuals[:, j, None]
-        leverage = np.minimum(w * np.square(features.values @ root.T).sum(axis=1), 0.9)
-        squares = kernels().gram(scores, scores, w * factor / (1 - leverage) ** LEVERAGE_POWER)
-        return information, w @ scores, squares
+        rows = self.read(block)
+        (n, rank), q, w = rows.design.shape, len(rows.score), block.w * rows.factor
+        trace = np.einsum("aan->n", rows.information)
+        score = rows.score - np.einsum("abn,bn->an", rows.information, step @ rows.design.T)
+        leverage = sum(
+            rows.information[a, a]
+            * kernels().leverages(rows.design, root[:, a * rank : (a + 1) * rank])
+            for a in range(q)
+        )
+        counts = block.w**2 / block.variance_weights
+        score /= np.sqrt(1 - np.minimum(w / counts * leverage, 0.9))
+        residuals, own_parts = rows.residuals - means[0][:, None], rows.own_parts - means[1]
+        main = (score * rows.factor).T[:, :, None] * rows.design[:, None]
+        others = (residuals * rows.factor).T[:, :, None] * own_parts[:, None]
+        v, scale = block.variance_weights * rows.factor**2, np.sqrt(trace)
+        standard = np.sqrt((score * score).sum(axis=0)) * np.sign(score[-1]) / (scale + 1e-300)
+        return (
+            ScoreSums.of(block, main.reshape(n, -1)),
+            ScoreSums.of(block, others.reshape(n, -1), is_diagonal=True),
+            _Moments.of(
+                standard[None], own_parts[:, :rank] * scale[:, None], v, counts, w * trace**2
+            ),
+            _Moments.of(residuals, own_parts, v, counts, w),
+        )
 
 
-def _on_block(function: Callable[..., Any], sample: Sample, block: Block) -> Any:
-    return function(*sample.read(block))
+@dataclass(frozen=True)
+class _Moments:
+    """What decides how far each sum of residuals times a feature is from normal."""
+
+    of_residuals: Array  # (3, r): sums of the powers 0, 2 and 4
+    of_features: Array  # (2, features): of the variances that the rows add, and of their squares
+    of_products: Array  # (2, r, features): of the squares, and of the cubes
+
+    @classmethod
+    def of(
+        cls, residuals: Array, features: Array, v: Array, counts: Array, weights: Array
+    ) -> "_Moments":
+        """`v` multiplies the variance of each row, which stands for `counts` observations."""
+        squares, sizes = residuals * residuals, features * features * v[:, None]
+        powers = [
+            np.full(len(squares), weights.sum()),
+            squares @ weights,
+            (squares * squares) @ weights,
+        ]
+        products = [squares @ sizes, (squares * residuals) @ (sizes * features)]
+        of_features = [sizes.sum(axis=0), (1 / counts) @ (sizes * sizes)]
+        return cls(np.array(powers), np.array(of_features), np.array(products))
+
+    def __add__(self, other: "_Moments") -> "_Moments":
+        return _Moments(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def corrections(self) -> tuple[Array, Array, Array]:
+        """For each sum: a factor on its sandwich variance, its degrees of freedom, its skewness."""
+        total, second, fourth = self.of_residuals[:, :, None] + 1e-300
+        rows = self.of_features[0] ** 2 / (self.of_features[1] + 1e-300) + 1e-300
+        kurtosis = np.maximum(fourth / second * (total / second), 1.5)
+        df = 2 * rows / (kurtosis - 1)
+        model = second / total * self.of_features[0] / (self.of_products[0] + 1e-300)
+        skewness = np.sqrt(np.maximum(kurtosis - 3, 0) / rows) * np.sign(self.of_products[1])
+        return (df + MODEL_DF * model) / (df + MODEL_DF), (df + MODEL_DF) ** 2 / df, skewness
+
+
+def _tempering(z: Array, skewness: Array) -> Array:
+    """A factor that makes a z-score normal on its heavy side, were the sum a Poisson count."""
+    excess = np.maximum(z * skewness, 1e-4)
+    return np.sqrt(2 * ((1 + excess) * np.log1p(excess) - excess)) / excess
+
+
+def _at_share(pvalue: float, share: float) -> float:
+    """The p-value of a test that has this share of the level, by Sidak's rule."""
+    return float(-np.expm1(np.log1p(-min(pvalue, 1 - 1e-16)) / share))
 
 
 class ScoreTest:
-    """Tests of groups of columns, given directions B that miss none of the subspace."""
+    """Tests of groups of columns, under a model whose directions miss none of the subspace."""
 
-    def __init__(self, data: Dataset, sample: Sample, response: Response, B: Array) -> None:
-        self.data, self.sample, self.response, self.B = data, sample, response, B
-        T = response.features(sample.y)
-        self.canonical = np.eye(T.shape[1])[:, : 3 if len(response.ranks) == 1 else None]
-        if B.size:  # the features of y that the indices explain best, scaled by their noise
-            left = self._basis(B).at(sample.Z @ B).residuals(T, sample.w)
-            noise, axes = np.linalg.eigh(kernels().gram(left, left, sample.w) / sample.n)
-            self.canonical = (axes / np.sqrt(noise + 0.01))[:, : B.shape[1] + 1]
+    def __init__(self, data: Dataset, model: IndexModel, is_mean: bool) -> None:
+        sample, B, link = model.sample, model.fit.B, model.link
+        if model.n_components == 0:  # y's leading feature, on X itself
+            B, link = 0 * B, LeastSquares.of(sample.targets).start(Basis.linear(1))
+            link.coef[0, 1] = 1
+        reading, self.kept = sample.reading, sample.reading.whitening.kept
+        contrasts = reading.whitening.matrix[self.kept]
+        contrasts = contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True)
+        tester = _Tester(reading, B, link, contrasts)
+        terms = link.basis.at(sample.X @ B)
+        mean_coef = link.basis.mean_coef(terms, tester.features(sample.X), sample.w)
+        tester, (q, rank) = replace(tester, mean_coef=mean_coef), (B.shape[1], len(contrasts))
+        width = len(link.basis) + 6 * rank
+        gradient, hessian, totals, parts = data.sum(tester.newton_sums, width)
+        hessian.flat[:: len(hessian) + 1] += 1e-9 * hessian.max() + 1e-300
+        root = inverse_root(hessian)
+        step = (root @ gradient.ravel() @ root).reshape(q, rank)
+        means = totals[1:] / totals[0], parts / totals[0]
+        main, others, *moments = data.sum(
+            partial(tester.spread_sums, root, step, means), width + q * rank
+        )
 
-    def _basis(self, B: Array) -> Basis:
-        return Basis(self.sample.Z @ B, self.sample.n, np.ones(B.shape[1]))
+        is_row = data.design.unit_kind == "rows"
+        # Only under the null of the central subspace is the model's variance the right one.
+        least = 0.0 if is_row and not is_mean and not data.design.weights.are_given else 1.0
+        units = data.design.n_units
+        fitted = 1 if is_row else units / max(units - 1 - q * rank, units / 2)
+        self._most_df = max(units - 1 - is_row * q * rank, 2) if is_row else units - 1
 
-    def _sum(self, function: Callable[..., Any], width: int) -> Any:
-        sample = self.sample
-        if sample.is_complete:
-            return function(sample.Z, sample.y, sample.w, sample.w)
-        return self.data.sum(partial(_on_block, function, sample.part(slice(0))), width)
+        turned = (root.reshape(-1, rank) @ contrasts.T).reshape(q * rank, -1)
+        inverse = root.T @ turned
+        self._model = turned.T @ turned
+        covariance = inverse.T @ main.covariance() @ inverse * fitted
+        estimate = ((reading.root.T @ B).T + step) @ contrasts.T
+        factor, self._df, skewness = (each[0] for each in moments[0].corrections())
+        scale = np.tile(np.sqrt(np.maximum(factor, least)), q)
+        self._covariance = covariance * scale * scale[:, None]
+        z = estimate / np.sqrt(self._covariance.diagonal() + 1e-300).reshape(q, rank)
+        size = np.linalg.norm(z, axis=0)
+        scale = np.tile(
+            1 / _tempering(size, skewness * np.sign(z[-1]) if q == 1 else np.abs(skewness)), q
+        )
+        self._estimate, self._covariance = (
+            estimate.ravel(),
+            self._covariance * scale * scale[:, None],
+        )
+        if not is_row:
+            self._df = np.minimum(
+                self._df, main.effective_units(inverse).reshape(q, rank).mean(axis=0)
+            )
 
-    def _hypothesis(self, columns: Sequence[int], dropped: Sequence[int]) -> _Hypothesis:
-        kept = self.sample.whitening.kept
-        remaining = complement(self.sample.loadings[np.isin(kept, [*columns, *dropped])].T)
-        axes = remaining @ np.linalg.svd(remaining.T @ self.B)[0]
-        B, others = np.split(axes, [self.B.shape[1]], axis=1)
-        if B.shape == self.B.shape and B.size:  # turned back to lie along the fitted directions
-            turn, _, back = np.linalg.svd(B.T @ self.B)
-            B = B @ turn @ back
-        tested = self.sample.columns[np.isin(kept, columns)].T
-        return _Hypothesis(self.response, self.canonical, B, others, tested, self._basis(B))
+        factor, df, skewness = moments[1].corrections()
+        variance = others.null_variances().reshape(df.shape) * np.maximum(factor, least)
+        z = others.total.reshape(df.shape) / np.sqrt(variance * fitted + 1e-300)
+        z *= _tempering(z, skewness)
+        self._side_pvalues = 2 * stdtr(np.minimum(df, totals[0] + 30), -np.abs(z)).reshape(-1, rank)
+        self._q, self.n_components = q, model.n_components
 
-    def __call__(self, columns: Sequence[int], dropped: Sequence[int] = ()) -> Outcome:
-        """Test `columns`, given all the others but the `dropped` ones."""
-        hypothesis = self._hypothesis(columns, dropped)
-        if not hypothesis.tested.size:
+    def _entries(self, columns: Sequence[int]) -> tuple[Array, Array]:
+        own = np.flatnonzero(np.isin(self.kept, columns))
+        return own, (own + len(self.kept) * np.arange(self._q)[:, None]).ravel()
+
+    def drop(self, columns: Sequence[int]) -> None:
+        """Take these columns' loadings to be zero in all later tests."""
+        entries = self._entries(columns)[1]
+        slopes = np.linalg.solve(self._model[np.ix_(entries, entries)], self._model[entries]).T
+        self._estimate = self._estimate - slopes @ self._estimate[entries]
+        self._model = self._model - slopes @ self._model[entries]
+        covariance = self._covariance - slopes @ self._covariance[entries]
+        self._covariance = covariance - covariance[:, entries] @ slopes.T
+
+    def __call__(self, columns: Sequence[int]) -> Outcome:
+        """Test `columns`, given all the others that have not been dropped."""
+        own, entries = self._entries(columns)
+        if not len(own):
             return Outcome(0.0, 0, 1.0)
-        basis, moving = hypothesis.basis, hypothesis.B.shape[1] * hypothesis.others.shape[1]
-        gram, cross = self._sum(hypothesis.smoothing_sums, len(basis))
-        root = solve_root(gram + basis.penalty(STRENGTHS))
-        score_sums = partial(hypothesis.score_sums, root, root.T @ (root @ cross))
-        information, total, squares = self._sum(score_sums, len(basis) + moving)
-
-        own = information[:moving, :moving] + np.eye(moving)
-        explained = np.linalg.solve(own, information[:moving, moving:])
-        correction = np.concatenate([-explained, np.eye(explained.shape[1])])
-        # Parts that repeat others, as a dummy's square does, have no variance of their own.
-        variance = correction.T @ squares @ correction
-        scale = 1 / np.sqrt(variance.diagonal() + 1e-300)
-        values, vectors = np.linalg.eigh(variance * scale * scale[:, None])
-        distinct = values > 1e-3
-        parts = (total @ correction * scale) @ vectors[:, distinct]
+        covariance = self._covariance[np.ix_(entries, entries)]
+        scale = 1 / np.sqrt(np.abs(covariance.diagonal()) + 1e-300)
+        values, vectors = np.linalg.eigh(covariance * scale * scale[:, None])
+        distinct = values > 1e-9
+        parts = (self._estimate[entries] * scale) @ vectors[:, distinct]
         statistic, df = float(parts**2 @ (1 / values[distinct])), int(distinct.sum())
-        # A sum standardised by its own squares is at most n, and follows Hotelling's law.
-        n = max(gram[0, 0], df + 1)
-        pvalue = betaincc(df / 2, (n - df) / 2, min(statistic / n, 1 - 1e-12)) if df else 1
-        return Outcome(statistic, df, float(pvalue))
+        # Hotelling's law allows for the noise in the variance.
+        spare = min(self._df[own].mean(), self._most_df)
+        main = (
+            fdtrc(df, spare - df + 1, statistic / df * (1 - (df - 1) / spare))
+            if 0 < df < spare + 1
+            else 1.0
+        )
+        side = self._side_pvalues[:, own]
+        pvalue = min(
+            _at_share(main, MAIN_SHARE), _at_share(side.min(), (1 - MAIN_SHARE) / side.size)
+        )
+        return Outcome(statistic, df, pvalue)

@@ -108,7 +108,7 @@ def _smooth(indices: Array, targets: Array, w: Array) -> Array:
     points = 2 * np.arcsinh(indices / 2)  # pulls in the tails, which no bump would reach
     for width in WIDTHS:
         scaled = points / (width * indices.shape[1] ** 0.25)
-        bumps = kernels().bumps(scaled, scaled[:n_centres])
+        bumps = kernels().bumps(scaled, scaled[:n_centres], np.ones_like(scaled[:n_centres]))
         values, vectors = np.linalg.eigh(bumps[:n_centres])
         features = bumps @ (vectors / np.sqrt(np.abs(values) + 1e-6))
         fits.append(_ridge(np.hstack([features, indices]), targets, w, len(w)))

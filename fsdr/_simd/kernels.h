@@ -36,10 +36,11 @@ typedef struct {
     void (*waves)(matrix points, matrix frequencies, matrix result, double *scratch);
     void (*wave_sums)(matrix points, matrix frequencies, matrix values, matrix result,
                       double *scratch);
-    void (*bumps)(matrix points, matrix centres, const double *precisions, matrix result,
+    void (*bumps)(matrix points, matrix centres, matrix precisions, matrix result,
                   double *scratch);
     void (*gram)(matrix left, matrix right, const double *weights, matrix result, double *scratch);
-    void (*project)(matrix points, const double *origin, matrix map, matrix result,
+    /* With `squared`, each row of the result is one number: the projection's squared length. */
+    void (*project)(matrix points, const double *origin, matrix map, int squared, matrix result,
                     double *scratch);
     /* Returns whether A is positive definite. */
     int (*inverse_root)(matrix A, matrix result, double *scratch);
@@ -59,7 +60,7 @@ static inline ptrdiff_t wave_scratch(ptrdiff_t point_columns, ptrdiff_t value_co
 }
 
 static inline ptrdiff_t bump_scratch(ptrdiff_t centres, ptrdiff_t columns) {
-    return round_up(centres, MAX_PANEL) * columns;
+    return 2 * round_up(centres, MAX_PANEL) * columns;
 }
 
 static inline ptrdiff_t gram_scratch(ptrdiff_t left_columns, ptrdiff_t right_columns) {

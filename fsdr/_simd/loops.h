@@ -133,11 +133,14 @@ static TARGET void wave_sums(matrix points, matrix frequencies, matrix values, m
 }
 
 /* Four points at a time, whose exponentials overlap. Differences lose no digits far from zero. */
-static TARGET void bumps(matrix points, matrix centres, const double *precisions, matrix result,
+static TARGET void bumps(matrix points, matrix centres, matrix precisions, matrix result,
                          double *scratch) {
     const ptrdiff_t d = points.columns, m = centres.rows;
-    line *panels = (line *)scratch;
-    for (ptrdiff_t c = 0; c < m; c += PANEL) pack(centres, c, 1, panels + c / PANEL * d);
+    line *panels = take(&scratch, (m + PANEL - 1) / PANEL * d), *rates = (line *)scratch;
+    for (ptrdiff_t c = 0; c < m; c += PANEL) {
+        pack(centres, c, 1, panels + c / PANEL * d);
+        pack(precisions, c, -LOG2_E / 2, rates + c / PANEL * d);
+    }
     for (ptrdiff_t first = 0; first < points.rows; first += 4) {
         const double *point[4];
         double *out[4];
@@ -146,17 +149,15 @@ static TARGET void bumps(matrix points, matrix centres, const double *precisions
             out[i] = row_of(result, least(first + i, points.rows - 1));
         }
         for (size_t c = 0; c < (size_t)m; c += LANES) {
-            const line *panel = panels + c / PANEL * d;
-            const vec precision = precisions ? load_first(precisions + c, m - c) : splat(1);
-            const vec rate = precision * (-LOG2_E / 2);
-            vec squares[4] = {{0}};
+            const line *panel = panels + c / PANEL * d, *rate = rates + c / PANEL * d;
+            vec exponents[4] = {{0}};
             for (ptrdiff_t k = 0; k < d; k++)
                 UNROLLED for (int i = 0; i < 4; i++) {
                     vec gap = panel[k].part[c % PANEL / LANES] - point[i][k];
-                    squares[i] += gap * gap;
+                    exponents[i] += gap * gap * rate[k].part[c % PANEL / LANES];
                 }
             UNROLLED for (int i = 0; i < 4; i++)
-                store_first(out[i] + c, exp2_vec(squares[i] * rate), m - c);
+                store_first(out[i] + c, exp2_vec(exponents[i]), m - c);
         }
     }
 }
@@ -193,8 +194,8 @@ static TARGET void gram(matrix left, matrix right, const double *weights, matrix
     }
 }
 
-static TARGET void project(matrix points, const double *origin, matrix map, matrix result,
-                           double *scratch) {
+static TARGET void project(matrix points, const double *origin, matrix map, int squared,
+                           matrix result, double *scratch) {
     const ptrdiff_t d = map.rows, k = map.columns, panels = (k + PANEL - 1) / PANEL;
     line *tile = take(&scratch, TILE), *columns = take(&scratch, panels * d);
     const matrix centred = {scratch, TILE, d, round_up(d, LANES)};
@@ -208,18 +209,27 @@ static TARGET void project(matrix points, const double *origin, matrix map, matr
     }
     for (ptrdiff_t first = 0; first < points.rows; first += TILE) {
         const ptrdiff_t count = least(TILE, points.rows - first);
-        for (ptrdiff_t i = 0; i < count; i++)
+        for (ptrdiff_t i = 0; origin && i < count; i++)
             for (ptrdiff_t c = 0; c < d; c += LANES) {
                 vec point = load_first(row_of(points, first + i) + c, d - c);
                 *(vec *)(row_of(centred, i) + c) = point - load_first(origin + c, d - c);
             }
         for (ptrdiff_t a = 0, c = 0; a < panels; a++, c += PANEL) {
-            product p = row_dots(columns + a * d, centred, 0, count, &zeros, tile);
+            product p = row_dots(columns + a * d, origin ? centred : points, origin ? 0 : first,
+                                 count, &zeros, tile);
             p.depth = depths[a];
             p.high = vectors_for(k - c);
             multiply(p);
-            for (ptrdiff_t i = 0; i < count; i++)
-                store_line(row_of(result, first + i) + c, tile + i, k - c);
+            for (ptrdiff_t i = 0; i < count; i++) {
+                double *out = row_of(result, first + i);
+                if (!squared) {
+                    store_line(out + c, tile + i, k - c);
+                    continue;
+                }
+                vec squares = {0};
+                for (int v = 0; v < p.high; v++) squares += tile[i].part[v] * tile[i].part[v];
+                *out = (a ? *out : 0) + sum_lanes(squares);
+            }
         }
     }
 }

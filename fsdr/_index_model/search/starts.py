@@ -5,18 +5,16 @@ T holds centred features of y, the most telling one first.
 
 import numpy as np
 
-from .._backend import kernels
-from .._candidates.fourier.pairs import Slab, single_slab_matrix
-from .._core.linalg import complement
-from .._core.typing import Array
-from .sample import Sample
-from .smoother import solve_root
+from ..._backend import kernels
+from ..._candidates.fourier.pairs import Slab, single_slab_matrix
+from ..._core.typing import Array
+from ..sample import Sample
+from ..smoother import inverse_root
 
-PAIR_ROWS = 5_000  # the one start whose cost is quadratic reads no more
+PAIR_ROWS = 2_000  # the one start whose cost is quadratic reads no more
 PEAK_ROWS = 2_500
 SCREENED_COLUMNS = 10
 GRADIENT_WAVES, GRADIENT_ROUNDS = 40, 3
-GRADIENT_START = 1  # its place among the starts
 PEAKS, PEAK_ROUNDS = 32, 10
 # Multiply-adds for the scan of the periodogram: at first, and when a direction is in doubt.
 QUICK_SCAN, WIDE_SCAN = 1e7, 2e8
@@ -27,6 +25,12 @@ def random_directions(Z: Array, count: int, skip: int = 0) -> Array:
     draws, n = np.arange(skip, skip + count), len(Z)
     rows = Z[draws % n] - Z[(draws + 1 + draws // n) % n]
     return rows / np.sqrt(np.einsum("ij,ij->i", rows, rows) + 1e-12)[:, None]
+
+
+def _unit_columns(sample: Sample) -> Array:
+    """Unit rows that read the standardised columns off the whitened coordinates."""
+    root = sample.reading.root
+    return root / np.sqrt(np.einsum("ij,ij->i", root, root) + 1e-300)[:, None]
 
 
 def _periodogram(Z: Array, frequencies: Array, values: Array) -> Array:
@@ -43,7 +47,7 @@ def _pair_matrix(Z: Array, T: Array, w: Array) -> Array:
 
 def _screened_matrix(sample: Sample, T: Array) -> Array:
     """The FC matrix of the few columns that y depends on most, for a very wide table."""
-    Z, w, columns = sample.Z, sample.w, sample.columns
+    Z, w, columns = sample.Z, sample.w, _unit_columns(sample)
     power = sum(_periodogram(Z, frequency * columns, T * w[:, None]) for frequency in (0.7, 1.5))
     span = np.linalg.qr(columns[np.argsort(power)[-SCREENED_COLUMNS:]].T)[0]
     return span @ _pair_matrix(Z @ span, T, w) @ span.T
@@ -60,7 +64,7 @@ def _gradient_matrix(sample: Sample, T: Array, known: Array) -> Array:
         frequencies = random_directions(Z, m, skip=done * m) @ shape
         F = kernels().waves(Z, frequencies)
         gram, total = kernels().gram(F, F, w), w @ F
-        root = solve_root(gram - total[:, None] * (total / n) + 3e-3 * n * m * np.eye(2 * m))
+        root = inverse_root(gram - total[:, None] * (total / n) + 3e-3 * n * m * np.eye(2 * m))
         explained = root @ kernels().gram(F, T, w)
         coef = root.T @ explained
         # A gradient is the same waves, with the coefficients of sines and cosines exchanged.
@@ -81,7 +85,7 @@ def _peak_matrix(sample: Sample, t: Array, work: float) -> Array:
     taper = w * np.exp(-3.5 / max(rank, 10) * np.einsum("ij,ij->i", Z, Z))
     tapered = taper * (t - taper @ t / taper.sum())
     tries = int(max(500, work / (n + 100) / (rank + 10)) if rank > 2 else 200)
-    along_columns = (np.arange(1, 12, 1.5)[:, None, None] * sample.columns).reshape(-1, rank)
+    along_columns = (np.arange(1, 12, 1.5)[:, None, None] * _unit_columns(sample)).reshape(-1, rank)
     at_random = random_directions(Z, tries) * np.sqrt(np.linspace(1, 7**2, tries))[:, None]
     frequencies = np.concatenate([along_columns, at_random])
     frequencies = frequencies[_periodogram(Z, frequencies, tapered[:, None]).argsort()[-PEAKS:]]
@@ -92,32 +96,30 @@ def _peak_matrix(sample: Sample, t: Array, work: float) -> Array:
         uphill = (imaginary[:, :1] * real[:, 1:] - real[:, :1] * imaginary[:, 1:]) / power
         frequencies += uphill / np.sqrt(np.maximum(1, (uphill * uphill).sum(axis=1)))[:, None]
     # On a dummy or a count, frequencies that differ by a whole turn a step are the same wave.
-    turn = 2 * np.pi / sample.spacing
-    frequencies -= (np.round(frequencies @ sample.loadings.T / turn) * turn) @ sample.columns
+    gaps = np.diff(np.sort(sample.X[:PEAK_ROWS].T))
+    turn = 2 * np.pi / gaps.min(axis=1, where=gaps > 0, initial=10.0)
+    frequencies -= (
+        np.round(frequencies @ sample.reading.matrix.T / turn) * turn
+    ) @ sample.reading.root
     return frequencies.T @ (frequencies * (power / power.max()) ** 4)
 
 
-def _matrices(sample: Sample, T: Array, known: Array, work: float) -> list[Array]:
+def leading(matrix: Array) -> Array:
+    """The eigenvectors, the most promising first."""
+    return np.linalg.eigh(matrix)[1][:, ::-1]
+
+
+def smooth_starts(sample: Sample, T: Array) -> list[Array]:
+    """Orthonormal bases of the whole space, each with its most promising directions first."""
+    rank = sample.Z.shape[1]
     matrices = [
         _pair_matrix(sample.Z, T, sample.w),
-        _gradient_matrix(sample, T, known),
-        _peak_matrix(sample, T[:, 0], work),
+        _gradient_matrix(sample, T, np.empty((rank, 0))),
     ]
-    if len(known) > 2 * SCREENED_COLUMNS:
+    if rank > 2 * SCREENED_COLUMNS:
         matrices.append(_screened_matrix(sample, T))
-    return matrices
+    return list(map(leading, matrices))
 
 
-def first_starts(sample: Sample, T: Array) -> list[Array]:
-    """Orthonormal bases of the whole space, each with its most promising directions first."""
-    matrices = _matrices(sample, T, np.empty((sample.Z.shape[1], 0)), QUICK_SCAN)
-    return list(np.linalg.eigh(np.array(matrices))[1][:, :, ::-1])
-
-
-def further_starts(sample: Sample, T: Array, known: Array) -> list[Array]:
-    """The same for the complement of the known directions, from a wider scan."""
-    others = complement(known)
-    matrices = _matrices(sample, T, known, WIDE_SCAN)
-    if T.shape[1] > 2:  # y's spread on its own, which noise in the other features can drown
-        matrices.append(_pair_matrix(sample.Z, T[:, 2:3], sample.w))
-    return list(others @ np.linalg.eigh(others.T @ np.array(matrices) @ others)[1][:, :, ::-1])
+def peak_start(sample: Sample, t: Array, work: float = QUICK_SCAN) -> Array:
+    return leading(_peak_matrix(sample, t, work))

@@ -1,0 +1,114 @@
+"""Fit the index model: search a few rows, go on with the sample, and finish on all the rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._core.progress import Advance
+from .._core.typing import Array
+from .._data import Dataset
+from .._data.dataset import check_within_rank
+from . import settings
+from .families import families_for
+from .families.base import Link
+from .newton import Fit
+from .outliers import Outlying
+from .sample import Sample, draw_sample
+from .search.all_rows import AllRows
+from .search.dimension import Moves, grow
+from .search.in_sample import InSample
+
+
+@dataclass(frozen=True)
+class IndexModel:
+    """Directions, the most informative first, and the link that was fitted at them.
+
+    At dimension 0, `fit` is the one direction that was found wanting.
+    """
+
+    n_components: int
+    fit: Fit
+    sample: Sample  # whose standardised columns the fit's loadings are for
+    criterion: Array  # the held-out loss of dimension 0, 1, ..., plus what each had to gain
+    outlying: Outlying
+
+    @property
+    def directions(self) -> Array:
+        """(p, q) in the data's units. They give uncorrelated indices of unit variance."""
+        return self.sample.reading.to_original((self.fit.B @ self.fit.axes)[:, : self.n_components])
+
+    @property
+    def link(self) -> Link:
+        """Of the indices `sample.X @ fit.B`, which span the same subspace."""
+        return self.fit.link
+
+
+def _is_simple(fit: Fit) -> bool:
+    return fit.q == 1 and fit.link.basis.is_linear
+
+
+def _stands(moves: Moves, plain: Fit | None, least: int, level: float) -> bool:
+    """Whether least squares on y's own scale finds a clear index, and leaves nothing to explain."""
+    if plain is None or least > 1 or plain.loss > -2 * settings.CLEAR_GAIN:
+        return False
+    if plain.angles[0] < settings.EXACT_ANGLE:  # what is left is rounding
+        return True
+    evidence = moves.evidence(plain)
+    return min(evidence.pvalue, evidence.curvature_pvalue) > level
+
+
+def _depends(moves: InSample, fit: Fit) -> bool:
+    """Whether y depends on X at all."""
+    # The prior can pick the luckiest of p columns, which the held-out indices barely charge for.
+    clear = settings.CLEAR_GAIN + max(np.log(len(fit.B) / 10), 0)
+    if fit.loss < -clear and moves.is_independent:
+        return True
+    return fit.loss < settings.SLACK and moves.evidence(None).pvalue < settings.LEVEL
+
+
+def fit_index_model(
+    data: Dataset,
+    least: int,
+    most: int,
+    is_mean: bool,
+    seed: int,
+    advance: Advance = lambda steps: None,
+    heeds_units: bool = True,
+) -> IndexModel:
+    """Choose among the dimensions from `least` to `most`, and fit that one to all rows."""
+    most, gains = min(most, data.rank), list[float]()
+    sample = draw_sample(data, is_mean, np.random.default_rng(seed))
+    check_within_rank(least, data)
+    families = families_for(sample.targets, sample.y, sample.w)
+    size = max(settings.SEARCH_ROWS, settings.SEARCH_ROWS_PER_COLUMN * data.rank)
+    parts = [sample.take(slice(size))] if len(sample.w) > 1.5 * size else []
+    fit = plain = None
+    for rows in (*parts, sample):
+        moves = InSample(rows, families, heeds_units)
+        is_last = rows is sample and sample.is_complete
+        # On few rows a search costs little, and sees more than the test does.
+        is_cheap = moves.is_independent and len(rows.w) <= 1.5 * size
+        level = settings.SEARCH_LEVEL if is_cheap else settings.LEVEL
+        is_faint = fit is None or fit.loss > -4 * settings.CLEAR_GAIN
+        fit = moves.first() if fit is None or is_faint else moves.adopt(fit)
+        plain = moves.plain(fit) if _is_simple(fit) else None
+        if not _stands(moves, plain, least, level):
+            fit = grow(moves, fit, least * is_last, most, level, gains)
+            fit = moves.finish(fit) if rows is sample else fit
+            plain = plain if _is_simple(fit) else None
+        advance(1)
+    assert fit
+    outlying = sample.outlying
+    if sample.is_complete:
+        fit = moves.conclude(plain or fit)
+    else:
+        passes = AllRows(data, moves, most, advance)
+        plain = plain and passes.adopt(plain)
+        if not _stands(passes, plain, least, settings.LEVEL):
+            fit = grow(passes, passes.adopt(fit), least, most, settings.LEVEL, gains)
+        fit, outlying = plain if plain and _is_simple(fit) else fit, passes.outlying
+    q = fit.q if least or _depends(moves, fit) else 0
+    first = max(-fit.loss - sum(gains[: q - 1]), 1e-3) if q else min(-fit.loss, -1e-3)
+    criterion = -np.cumsum([0.0, first, *gains[:q]])
+    fit = replace(fit, B=moves.without_harmful_noise(fit, data))
+    return IndexModel(q, fit, moves.sample, criterion, outlying)

@@ -1,0 +1,106 @@
+"""Shrink each direction's loadings under a prior that is learnt from them.
+
+The candidate priors are mixtures of zero and a normal, from sparse to dense and from narrow to
+wide, and they are averaged by how well they explain the loadings. Expectation propagation stands a
+normal factor in for that prior on each loading, which handles correlated predictors.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from .._core.typing import Array
+from .smoother import inverse_root
+
+# The normal's variances, as shares of the largest squared loading.
+_VARIANCES = np.concatenate([[0], 2.5 ** -np.arange(11.0)])[:, None]
+_DAMPING = 0.7
+_FIRST_SWEEPS = 3
+_DENSE_ODDS = 10.0  # prior weight on no zeros, against each degree of sparsity
+
+
+@cache
+def _candidates(p: int) -> tuple[Array, Array]:
+    """Each candidate's weights on `_VARIANCES`, and its log prior probability."""
+    count = len(_VARIANCES) - 1
+    slabs = (
+        np.eye(count)
+        + 0.1 * np.triu(0.4 ** np.subtract.outer(range(count), range(count)).T)[::-1, ::-1]
+    )
+    slabs /= slabs.sum(axis=1, keepdims=True)
+    shares = [1.0, 0.75, *(0.5 ** np.arange(1, max(2, np.log2(p) + 0.5), max(1, np.log2(p) / 6)))]
+    weights = [np.column_stack([np.full(count, 1 - share), share * slabs]) for share in shares]
+    odds = np.log([_DENSE_ODDS] + [1] * (len(shares) - 1)).repeat(count)
+    return np.concatenate(weights), odds[:, None]
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The normal factor that stands for the prior on each loading, as (q, p) arrays."""
+
+    precision: Array
+    shift: Array  # the precision times the factor's mean
+    is_learnt: bool = False
+    learns: bool = True
+
+    @classmethod
+    def flat(cls, shape: tuple[int, int], learns: bool = True) -> "Prior":
+        return cls(np.zeros(shape), np.zeros(shape), learns=learns)
+
+    def turned(self, turn: Array) -> "Prior":
+        """Factors to start from, once the directions are turned."""
+        if not self.is_learnt:
+            return Prior.flat(self.shift.shape)
+        shares = turn.T**2
+        if shares.diagonal().min() > 0.98:
+            return Prior(self.precision, self.shift * np.sign(turn.diagonal())[:, None], True)
+        return Prior(1 / (shares @ (1 / (self.precision + 1e-100))), 0 * self.shift)
+
+    def _matched(self, mean: Array, variance: Array) -> "Prior":
+        """Match each factor to the learnt prior, given the posterior under the present factors."""
+        own = 1 / np.maximum(1 / variance - self.precision, 1e-3 / variance)
+        estimate = own * (mean / variance - self.shift)  # what the data alone say
+        squares = estimate * estimate
+        # Nearly collinear columns can have loadings of any size, so the widths are relative.
+        largest = np.maximum((squares * squares / (squares + 4 * own)).max(axis=1), own.min(axis=1))
+        widths = _VARIANCES * largest[:, None, None]
+        total = widths + own[:, None]
+        likelihood = squares[:, None] / total + np.log(total)
+        likelihood = np.exp((likelihood.min(axis=1, keepdims=True) - likelihood) / 2) + 1e-100
+        weights, odds = _candidates(mean.shape[1])
+        marginal = weights @ likelihood
+        evidence = np.log(marginal).sum(axis=2, keepdims=True) + odds
+        evidence = np.exp(evidence - evidence.max(axis=1, keepdims=True))
+        belief = likelihood * (weights.T @ (evidence / marginal))
+        belief /= evidence.sum(axis=1, keepdims=True)
+        kept = widths / total
+        belief *= kept
+        first, second = belief.sum(axis=1), (belief * kept).sum(axis=1)
+        spread = np.minimum(np.maximum(first + squares / own * (second - first**2), 0.01), 1)
+        damping = _DAMPING if self.is_learnt else 1
+        precision = self.precision + damping * ((1 / spread - 1) / own - self.precision)
+        shift = self.shift + damping * (estimate * (first / spread - 1) / own - self.shift)
+        return Prior(precision, shift, True)
+
+    def step(self, B: Array, gradient: Array, hessian: Array) -> tuple[Array, Array, "Prior"]:
+        """The change (q, p) to the posterior mean, the root of its covariance, and new factors."""
+        p, prior = B.shape[1], self
+        diagonal = hessian.reshape(len(B), -1)[:, :: p + 1]
+        # A trace of ridge, because the levels of a factor are collinear.
+        information = diagonal + 1e-13 * diagonal.max(axis=1, keepdims=True) + 1e-300
+        # Loadings that pin each other down would otherwise tighten without end.
+        slack = np.maximum(1, prior.precision / (1e3 * information.max(axis=1, keepdims=True)))
+        prior = Prior(prior.precision / slack, prior.shift / slack, self.is_learnt, self.learns)
+        sweeps = (1 if self.is_learnt else _FIRST_SWEEPS) if self.learns else 0
+        while True:
+            diagonal[:] = information + prior.precision
+            root = inverse_root(hessian)
+            pull = gradient + prior.shift - prior.precision * B
+            step = ((root @ pull[:, :, None]).transpose(0, 2, 1) @ root)[:, 0]
+            if not sweeps:
+                return step, root, prior
+            prior, sweeps = (
+                prior._matched(B + step, np.einsum("aij,aij->aj", root, root)),
+                sweeps - 1,
+            )

@@ -1,0 +1,1 @@
+"""Find the directions, one dimension at a time."""

@@ -1,0 +1,75 @@
+"""Grow a fit from the linear index. Each flexibility must pass a test, and pay on held-out rows."""
+
+from typing import Protocol
+
+from .. import settings
+from ..newton import Fit
+from .residual_test import Evidence
+
+
+class Moves(Protocol):
+    """What the search can do, on a sample or on all the rows."""
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether each row is a unit, so that the held-out loss is honest without a test."""
+
+    def settle(self, fit: Fit) -> Fit:
+        """Reweight the rows that have gaps to suit the fit, and refine it."""
+
+    def evidence(self, fit: Fit) -> Evidence:
+        """Test what the fit leaves of y."""
+
+    def gain(self, incumbent: Fit, challenger: Fit) -> float:
+        """How far the challenger lowers the held-out loss."""
+
+    def curve(self, fit: Fit, evidence: Evidence) -> Fit:
+        """The best fit of the same dimension with a curved link."""
+
+    def extend(self, fit: Fit, evidence: Evidence) -> Fit:
+        """The best fit with one more direction."""
+
+    def reduce(self, fit: Fit) -> Fit:
+        """The fit without its weakest direction."""
+
+
+def _surplus(moves: Moves, incumbent: Fit, challenger: Fit, pvalue: float) -> float:
+    """The challenger's gain beyond what it must bring, which is more if the test saw little."""
+    least = settings.LEAST_GAIN if pvalue < settings.LEVEL else settings.CLEAR_GAIN
+    return moves.gain(incumbent, challenger) - least - settings.LEAST_SHARE * abs(incumbent.loss)
+
+
+def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, gains: list[float]) -> Fit:
+    """Add directions while they pay, and at any rate up to `least`.
+
+    A search is made if the test rejects at `level`. The surplus of each direction that is tried,
+    from the second, is noted in `gains`.
+    """
+    while True:
+        fit = moves.settle(fit)
+        is_linear = fit.link.basis.is_linear
+        if fit.q >= most and not is_linear:
+            return fit
+        evidence = moves.evidence(fit)
+        pvalue = min(evidence.pvalue, evidence.curvature_pvalue)
+        # A link that oscillates shows neither to a linear index nor to the test.
+        is_faint = fit.loss > -2 * settings.CLEAR_GAIN and level > settings.LEVEL
+        if is_linear and (pvalue < level or is_faint):
+            curved = moves.curve(fit, evidence)
+            if _surplus(moves, fit, curved, pvalue) > 0:
+                fit = curved
+                continue
+        is_forced = fit.q < least
+        if fit.q >= most or (evidence.pvalue > level and not is_forced):
+            return fit
+        larger = moves.extend(fit, evidence)
+        surplus = _surplus(moves, fit, larger, evidence.pvalue)
+        if surplus > 0 and not is_forced and larger.angles[-1] > settings.DOUBTFUL_ANGLE:
+            # The gain may only show that the smaller search had missed its best directions.
+            reduced = moves.reduce(larger)
+            if moves.gain(fit, reduced) > 0:
+                fit, surplus = reduced, _surplus(moves, reduced, larger, evidence.pvalue)
+        gains[fit.q - 1 :] = [surplus]
+        if surplus <= 0 and not is_forced:
+            return fit
+        fit = larger

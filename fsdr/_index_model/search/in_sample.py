@@ -1,0 +1,258 @@
+"""The moves of the search on rows in memory: start, race by least squares, then polish."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from ..._core.typing import Array
+from ..._data import Dataset
+from .. import settings
+from ..families.base import Family, Link
+from ..families.least_squares import LeastSquares
+from ..gaps import GapWeights
+from ..newton import Fit, refine, refit_link
+from ..prior import Prior
+from ..sample import Sample
+from ..smoother import Basis
+from .residual_test import BUCKETS, Evidence, ResidualSums, buckets_of
+from .starts import peak_start, smooth_starts
+
+
+def lowest(*fits: Fit) -> Fit:
+    return min(fits, key=lambda fit: fit.loss)
+
+
+class InSample:
+    """One sample's searches, which share their starts."""
+
+    def __init__(self, sample: Sample, families: list[Family], heeds_units: bool) -> None:
+        self.sample, self.families, self.heeds_units = sample, families, heeds_units
+        self._unblurred, self._settled = sample, None
+
+    @property
+    def is_independent(self) -> bool:
+        return not self.heeds_units or self.sample.units is None
+
+    @cached_property
+    def _emphasised(self) -> Array:
+        return self.sample.T * self.sample.targets.emphasis
+
+    @cached_property
+    def _starts(self) -> list[Array]:
+        return smooth_starts(self.sample, self._emphasised)
+
+    def whitened(self, B: Array) -> Array:
+        return self.sample.reading.root.T @ B
+
+    def loadings(self, directions: Array) -> Array:
+        """From whitened directions, made orthonormal in order."""
+        return self.sample.reading.matrix @ np.linalg.qr(directions)[0]
+
+    def _is_near(self, A: Array, B: Array) -> bool:
+        cosines = np.linalg.svd(self.whitened(A).T @ self.whitened(B), compute_uv=False)
+        return bool(cosines[-1] > settings.SAME_OPTIMUM)
+
+    def evidence(self, fit: Fit | None) -> Evidence:
+        """Test what a fit leaves of y, or y itself."""
+        sample, w = self.sample, self.sample.w
+        if fit is None:
+            residuals, axes = self._emphasised.T, np.empty((sample.Z.shape[1], 0))
+            residuals = residuals[sample.targets.emphasis >= 0.5]
+        else:
+            link, z, axes = fit.link, fit.indices(sample), self.whitened(fit.B)
+            terms = link.basis.at(z)
+            # In sample, or the residuals would keep what the directions have explained.
+            derivatives = link.family.derivatives(
+                link(sample.X @ fit.B), sample.encoded(link.family)
+            )
+            residuals = link.family.residuals(derivatives)
+            residuals = residuals - (terms @ link.basis.mean_coef(terms, residuals.T, w)).T
+        buckets = buckets_of(None, np.arange(len(w)))
+        if self.heeds_units and sample.units is not None:
+            buckets = np.unique(sample.units, return_inverse=True)[1] % BUCKETS
+        sums = ResidualSums.of(residuals, sample.Z, sample.X, axes, w, buckets)
+        return sums.evidence(sample.reading.root)
+
+    def gain(self, incumbent: Fit, challenger: Fit) -> float:
+        if incumbent.squares is None or challenger.squares is None:
+            return incumbent.loss - challenger.loss
+        # Under one set of weights, neither fit earns credit for the variance.
+        both, w = np.array([incumbent.squares, challenger.squares]), self.sample.w
+        plain, weighted = (both[:, 0] @ each for each in (w, w / both[:, 1].sum(axis=0)))
+        change = np.log(
+            (weighted[0] + 1e-300)
+            / (weighted[1] + 1e-300)
+            * (plain[1] + 1e-12 * self.sample.n)
+            / (plain[0] + 1e-12 * self.sample.n)
+        )
+        return incumbent.loss - challenger.loss + self.sample.n / 2 * change
+
+    def reduce(self, fit: Fit) -> Fit:
+        """The fit without its weakest direction."""
+        turn = fit.axes[:, :-1]
+        rough = Fit(fit.B @ turn, fit.link, Prior.flat((fit.q - 1, len(fit.B))), fit.offset @ turn)
+        return self.polish(rough, fit)
+
+    def laid_out(
+        self,
+        link: Link,
+        z: Array,
+        values: Array,
+        detail: Array | None,
+        is_linear: bool = False,
+        zoom: float = 1,
+    ) -> Link:
+        q, n = z.shape[1], self.sample.n
+        basis = (
+            Basis.linear(q)
+            if is_linear
+            else Basis.curved(z, n, detail, int(zoom * link.family.most_terms(q, n)), zoom)
+        )
+        return link.moved_to(basis, z, values, self.sample.w)
+
+    def relaid(
+        self, fit: Fit, source: Fit | None = None, is_linear: bool = False, zoom: float = 1
+    ) -> Fit:
+        """Turn to the principal axes and lay the bumps out again, keeping `source`'s link."""
+        source, turn, angles = source or fit, fit.axes, fit.angles
+        detail = np.maximum((angles[0] + 1e-12) / (angles + 1e-12), 0.15) ** 0.4
+        z = fit.indices(self.sample) @ turn
+        values = source.link(source.indices(self.sample))
+        link = self.laid_out(source.link, z, values, detail, is_linear, zoom)
+        offset = fit.offset @ turn if np.ndim(fit.offset) else 0.0
+        return Fit(fit.B @ turn, link, fit.prior.turned(turn), offset)
+
+    def polish(self, rough: Fit, source: Fit) -> Fit:
+        """Refine rough directions under the family of `source`, laying out the bumps twice."""
+        fit = refine(self.sample, self.relaid(rough, source), settings.ROUGH)
+        return refine(self.sample, self.relaid(fit), settings.TRIAL)
+
+    def race(self, starts: list[Array]) -> Fit:
+        """Give every start a few least-squares steps, and the best one the rest."""
+        sample, fits = self.sample, list[Fit]()
+        family = LeastSquares.of(sample.targets, learns=False)
+        is_wide = sample.n < 30 * sample.X.shape[1]
+        for B in map(self.loadings, starts):
+            if not any(self._is_near(B, fit.B) for fit in fits):
+                link = family.start(Basis.curved(sample.X @ B, self.sample.n))
+                start = Fit(B, link, Prior.flat(B.T.shape, learns=is_wide))
+                fits.append(refine(sample, start, settings.HEAT))
+        best = lowest(*fits)
+        if best.error > 2 * settings.FINAL.tolerance:
+            best = refine(sample, self.relaid(best), settings.FINAL)
+        return best
+
+    def _linear(self, family: Family, B: Array) -> Fit:
+        start = Fit(B, family.start(Basis.linear(B.shape[1])), Prior.flat(B.T.shape))
+        return refine(self.sample, start, settings.LINEAR)
+
+    def first(self) -> Fit:
+        """The incumbent: one index and a linear link."""
+        sample, family = self.sample, self.families[0]
+        cross = (self._emphasised.T * sample.w) @ sample.Z
+        start = np.linalg.svd(
+            cross[: None if family.has_linear_planes else 1], full_matrices=False
+        )[2][:1].T
+        return self.settle(self._linear(family, self.loadings(start)))
+
+    def plain(self, fit: Fit) -> Fit | None:
+        """Least squares on y's own scale, unless the linear fit describes y better."""
+        family = self.families[0].plain_rival
+        plain = family and self._linear(family, fit.B)
+        return plain if plain and plain.loss < fit.loss + settings.SLACK else None
+
+    def _weigh_gaps(self, fit: Fit, tolerance: float) -> Fit:
+        sample, missing = self._unblurred, self._unblurred.block.missing
+        if missing is None or fit.information is None:
+            return fit
+        missing, weights = missing[sample.positions], self.sample.w / sample.w
+        for _ in range(3):
+            values, vectors = np.linalg.eigh(fit.information / self.sample.n)
+            directions = sample.reading.to_original(fit.B @ vectors * np.sqrt(np.abs(values)))
+            gaps = GapWeights(sample.encoding, directions, tolerance).calibrated(missing)
+            earlier, weights = weights, gaps(missing)
+            if np.abs(weights - earlier).mean() < 0.01:
+                break
+            reading = replace(sample.reading, gaps=gaps)
+            self.sample = replace(sample.reweighted(sample.w * weights), reading=reading)
+            fit = refine(self.sample, fit, settings.TRIAL)
+        return fit
+
+    def settle(self, fit: Fit) -> Fit:
+        return self._weigh_gaps(fit, settings.GAP_TOLERANCE / self._unblurred.n**0.5)
+
+    def conclude(self, fit: Fit) -> Fit:
+        """With the choices made, let the rows with gaps count, and fit the link at the final B."""
+        strict, loss = self.sample, fit.loss
+        fit = self._weigh_gaps(fit, 1.0)
+        self.sample = strict
+        return replace(refit_link(self.sample, fit), loss=loss)
+
+    def without_harmful_noise(self, fit: Fit, data: Dataset) -> Array:
+        """B, with zero for a faint loading that would decide the indices of the outlying rows."""
+        reading = self.sample.reading
+        if fit.information is None or reading.whitening is data.whitening:
+            return fit.B
+        inflation = data.whitening.scale[reading.columns] / reading.scale
+        is_faint = np.einsum("ja,ab,jb->j", fit.B, fit.information, fit.B) < 0.25
+        is_harmful = is_faint & (inflation > 100)
+        return fit.B if is_harmful.all() else fit.B * ~is_harmful[:, None]
+
+    def curve(self, fit: Fit, evidence: Evidence) -> Fit:
+        """The best fit of the same dimension with a curved link."""
+        rough = fit
+        if fit.q == 1:
+            starts = [self.whitened(fit.B), *(start[:, :1] for start in self._starts)]
+            rough = self.race(
+                [
+                    *starts,
+                    evidence.directions[:, :1],
+                    peak_start(self.sample, self.sample.T[:, 0])[:, :1],
+                ]
+            )
+            if self._is_near(rough.B, fit.B) and fit.angles[0] < 0.1:
+                rough = fit
+        return self.polish(rough, fit)
+
+    def extend(self, fit: Fit, evidence: Evidence) -> Fit:
+        """The best fit with one more direction."""
+        known, q, family = self.whitened(fit.B @ fit.axes), fit.q + 1, fit.link.family
+        starts = [np.column_stack([known, direction]) for direction in evidence.directions.T]
+        if fit.link.basis.is_linear and family.has_linear_planes and q <= family.n_functions:
+            score = family.derivatives(
+                fit.link(self.sample.X @ fit.B), self.sample.encoded(family)
+            ).score
+            cross = (score * self.sample.w) @ self.sample.Z
+            new = np.linalg.svd(cross - cross @ known @ known.T, full_matrices=False)[2][0]
+            B = self.loadings(np.column_stack([known, new]))
+            start = self.relaid(Fit(B, fit.link, Prior.flat(B.T.shape)), fit, is_linear=True)
+            return refine(self.sample, start, settings.TRIAL)
+        if q <= 3:
+            starts += [start[:, :q] for start in self._starts]
+        return self.polish(self.race(starts), fit)
+
+    def adopt(self, fit: Fit, is_carried: bool = True) -> Fit:
+        """Refine a fit on a fresh layout, by default one that comes from fewer rows."""
+        fit = replace(fit, offset=0.0) if is_carried else fit
+        start = self.relaid(fit, is_linear=fit.link.basis.is_linear)
+        return refine(self.sample, start, settings.TRIAL)
+
+    def finish(self, fit: Fit) -> Fit:
+        """Try the other families, and converge."""
+        sample = self.sample
+        if fit.link.family.is_doubtful(fit.link.basis):
+            for family in self.families[1:]:
+                z = fit.indices(sample)
+                basis = fit.link.basis
+                if not basis.is_linear:
+                    basis = Basis.curved(z, sample.n, None, family.most_terms(fit.q, sample.n))
+                trial = refit_link(sample, replace(fit, link=family.start(basis)), 2)
+                if trial.loss < fit.loss + settings.LOG_LINEAR_HEAD_START:
+                    fit = lowest(fit, self.adopt(trial, is_carried=False))
+        if not fit.link.basis.is_linear and fit.link.strengths[:, -1].min() < settings.ACTIVE:
+            finer = refine(sample, self.relaid(fit, zoom=settings.ZOOM), settings.TRIAL)
+            fit = finer if self.gain(fit, finer) > settings.ZOOM_GAIN else fit
+        if fit.error > settings.FINISH.tolerance:
+            fit = refine(sample, fit, settings.FINISH)
+        return fit
