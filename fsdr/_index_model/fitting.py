@@ -89,10 +89,12 @@ def fit_index_model(
         # On few rows a search costs little, and sees more than the test does.
         is_cheap = moves.is_independent and len(rows.w) <= 1.5 * size
         level = settings.SEARCH_LEVEL if is_cheap else settings.LEVEL
+        if is_cheap and rows.n < settings.TESTED_ROWS_PER_COLUMN * data.rank:
+            level = np.inf
         is_faint = fit is None or fit.loss > -4 * settings.CLEAR_GAIN
         fit = moves.first() if fit is None or is_faint else moves.adopt(fit)
         plain = moves.plain(fit) if _is_simple(fit) else None
-        if not _stands(moves, plain, least, level):
+        if not _stands(moves, plain, least, min(level, settings.SEARCH_LEVEL)):
             fit = grow(moves, fit, least * is_last, most, level, gains)
             fit = moves.finish(fit) if rows is sample else fit
             plain = plain if _is_simple(fit) else None

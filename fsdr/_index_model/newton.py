@@ -15,7 +15,7 @@ import numpy as np
 from .._backend import kernels
 from .._core.typing import Array
 from . import settings
-from .families.base import Link
+from .families.base import Link, Refit
 from .prior import Prior
 from .sample import Sample
 from .settings import Schedule
@@ -32,7 +32,7 @@ class Fit:
     loss: float = 0.0  # on new rows, counted from that of y on its own
     information: Array | None = None  # (q, q): how sharply the loss curves as the directions turn
     df: Array | None = None  # (q,) effective numbers of loadings
-    error: float = np.inf  # the last step, in sampling errors
+    error: float = np.inf  # the last step in sampling errors, or zero if steps no longer pay
     squares: Array | None = None  # as in `Refit`
 
     @property
@@ -96,7 +96,7 @@ class Stepper:
     def lengths(self, covariance: Array, moves: Array, push: Array) -> tuple[Array, float]:
         """A length for each direction, and the step's squared size in standard errors.
 
-        The step changes the indices by this covariance. `push` is its `moves` times their precision.
+        It changes the indices by this covariance. `push` is its `moves` times their precision.
         """
         change, size = np.sqrt(covariance.diagonal()), max(float(np.vdot(push, moves)), 1e-300)
         if self._last is not None:  # a secant rule: further while steps agree, less if they swing
@@ -111,57 +111,107 @@ class Stepper:
         self.length, self._last = 0.5, None
 
 
+class _Step(NamedTuple):
+    change: Array  # (q, p) in B
+    moves: Array  # (q, n): what it does to each row's indices, beyond what the link can absorb
+    weights: Array  # (q, n)
+    prior: Prior
+    offset: Array  # (q, n) after the whole step
+    variance: Array  # (q, n) of each row's held-out indices
+    information: Array
+    df: Array
+    optimism: float  # how much lower the loss is at the rows' own indices
+
+
+def _step(
+    sample: Sample, fit: Fit, z: Array, terms: Array, refit: Refit, variance: Array | None
+) -> _Step:
+    """Regress each working index on X. Without a `variance`, no row is held out."""
+    X, w, basis, offset = sample.X, sample.w, fit.link.basis, np.transpose(fit.offset)
+    (p, q), slopes = fit.B.shape, refit.link.slopes(terms)
+    score, curved = refit.derivatives.through(slopes)
+    slopes, score = slopes * w, score * w
+    weights, pull = np.einsum("akn,akn->an", slopes, curved), score
+    if variance is not None:
+        # The link's noise includes that of the held-out indices, which the regression's does not.
+        gain = 1 / np.maximum(1 - variance * weights, 0.2)
+        weights *= gain
+        pull = score * gain - weights * offset
+    cross = kernels().gram(terms, X, refit.weights)
+    rest = X - terms @ basis.regress(refit.gram, cross, refit.weights.sum() / sample.n)
+    gradient, hessian = Regression(rest, pull, weights).sums()
+    span = (z.T * (w / sample.n) @ X).T
+    gradient += pull @ z @ span.T
+    hessian = with_span(hessian, span, weights.sum(axis=1))
+    if not basis.is_linear:
+        gradient, hessian = gradient - fit.B.T @ sample.restraint, hessian + sample.restraint
+    change, root, prior = fit.prior.step(fit.B.T, gradient, hessian)
+    moves, information = change @ rest.T, slopes.reshape(q, -1) @ curved.reshape(q, -1).T
+    if q > 1:  # the directions stepped one by one, and may have taken the same ground
+        together = np.einsum("an,akn->kn", moves, slopes) * np.einsum("an,akn->kn", moves, curved)
+        apart = np.einsum("akn,akn,an->", slopes, curved, moves * moves)
+        overlap = max(together.sum() / (apart + 1e-300), 1)
+        change, moves = change / overlap, moves / overlap
+    if variance is None:
+        df = np.full(q, p - q)
+        return _Step(change, moves, weights, prior, offset, offset, information, df, 0.0)
+    variance = np.array([kernels().leverages(rest, each) for each in root])
+    leverage = variance * weights
+    variance /= np.maximum(1 - leverage, 0.05)
+    own = variance * (pull - weights * (moves + change @ span @ z.T))
+    # Where a row's information is nearly zero, the quadratic would throw it out of all range.
+    own = np.minimum(np.maximum(own, -settings.LARGEST_OFFSET), settings.LARGEST_OFFSET)
+    df, optimism = leverage.sum(axis=1), float(np.vdot(score, offset))
+    return _Step(change, moves, weights, prior, own, variance, information, df, optimism)
+
+
+def _normalised(sample: Sample, fit: Fit, B: Array, offset: Array | float) -> Fit:
+    turn = normalising(sample.covariance(B))
+    return replace(fit, B=B @ turn, offset=np.dot(offset, turn))
+
+
 def refine(sample: Sample, fit: Fit, schedule: Schedule) -> Fit:
-    """Alternate between fitting the link and moving B."""
-    X, w, n, gram = sample.X, sample.w, sample.n, kernels().gram
-    B, link, prior, basis, (p, q) = fit.B, fit.link, fit.prior, fit.link.basis, fit.B.shape
-    y = sample.encoded(link.family)
-    offset, variance = np.zeros((q, len(w))) + np.transpose(fit.offset), np.zeros((q, len(w)))
-    stepper, last, error = Stepper(basis.is_linear and q == 1, settings.FIRST_STEP), None, np.inf
+    """Alternate between fitting the link and moving B, until a step is small or stops paying."""
+    (p, q), basis, y = fit.B.shape, fit.link.basis, sample.encoded(fit.link.family)
+    zeros = np.zeros((len(sample.w), q))
+    fit, variance = replace(fit, offset=zeros + fit.offset), zeros.T
+    stepper = Stepper(basis.is_linear and q == 1, settings.FIRST_STEP)
+    best, failures, stalls = None, 0, 0
     for done in range(1, schedule.most + 1):
-        z = X @ B - offset.T
+        z = fit.indices(sample)
         terms = basis.at(z)
-        refit = link.family.refit(link, terms, y, w)
-        if last and refit.loss > last[0] + 0.02 * abs(last[0]) + B.size and done < schedule.most:
-            # The last step overshot.
-            B, offset = 0.7 * last[1] + 0.3 * B, 0.7 * last[2] + 0.3 * offset
-            turn = normalising(sample.covariance(B))
-            B, offset, last = B @ turn, turn @ offset, None
+        refit = fit.link.family.refit(fit.link, terms, y, sample.w)
+        step = _step(sample, fit, z, terms, refit, variance if schedule.holds_out else None)
+        covariance, push = sample.covariance(step.change.T), step.weights * step.moves
+        lengths, size = stepper.lengths(covariance, step.moves, push)
+        # Offsets that lag behind the steps, or that the link has turned against, hide some cost.
+        df = step.df.sum()
+        loss = refit.loss + max(df - step.optimism, 0) / max(1 - df / sample.n, 0.2)
+        error = (size / (q * max(1, p - q))) ** 0.5
+        fit = Fit(
+            fit.B, refit.link, step.prior, fit.offset, loss, step.information, step.df, error,
+            refit.squares,
+        )  # fmt: skip
+        # A step of one sampling error changes the loss by about half the degrees of freedom.
+        if best and loss > best.loss + settings.SLACK + df:
+            failures += 1
+            if failures == 2 or done == schedule.most:
+                return replace(best, error=best.error * (failures < 2))
+            B, offset = (a + 0.3 * (b - a) for a, b in ((best.B, fit.B), (best.offset, fit.offset)))
+            fit = _normalised(sample, best, B, offset)
             stepper.restart()
             continue
-        link, last = refit.link, (refit.loss, B, offset)
-        slopes = link.slopes(terms)
-        score, curved = refit.derivatives.through(slopes)
-        curvature = np.einsum("akn,akn->an", slopes, curved) * w
-        # The link's noise includes that of the held-out indices, which the regression's does not.
-        gain = 1 / np.maximum(1 - variance * curvature, 0.2)
-        weights = curvature * gain
-        typical = refit.weights.sum() / n
-        rest = X - terms @ basis.regress(refit.gram, gram(terms, X, refit.weights), typical)
-        regression = Regression(rest, score * w * gain - weights * offset, weights)
-        gradient, hessian = regression.sums()
-        span = (z.T * (w / n) @ X).T
-        gradient += regression.pull @ z @ span.T
-        step, root, prior = prior.step(B.T, gradient, with_span(hessian, span, weights.sum(axis=1)))
-        moves, optimism = step @ rest.T, np.vdot(score * w, offset)
-        lengths, size = stepper.lengths(sample.covariance(step.T), moves, weights * moves)
-        if schedule.holds_out:
-            variance = np.array([kernels().leverages(rest, each) for each in root])
-            leverage = variance * weights
-            variance /= np.maximum(1 - leverage, 0.05)
-            own = variance * (regression.pull - weights * (moves + step @ span @ z.T))
-            offset = offset + lengths[:, None] * (own - offset)
-        B = B + step.T * lengths
-        turn = normalising(sample.covariance(B))
-        B, offset = B @ turn, turn @ offset
-        error = (size / (q * max(1, p - q))) ** 0.5
+        stalls += bool(best and error > 1 and loss > best.loss - settings.LEAST_SHARE * abs(loss))
+        if stalls > 1 and done > 3:
+            return replace(fit, error=0.0)
+        best, variance = fit, step.variance
+        offset = fit.offset + np.minimum(lengths, settings.DAMP if done > 1 else 1) * (
+            step.offset.T - fit.offset
+        )
+        fit = _normalised(sample, fit, fit.B + step.change.T * lengths, offset)
         if error <= schedule.tolerance and done >= schedule.least:
             break
-    information = (slopes * w).reshape(q, -1) @ curved.reshape(q, -1).T
-    df = leverage.sum(axis=1) if schedule.holds_out else np.full(q, p - q)
-    # Offsets that lag behind the steps, or that the link has turned against, hide some of the cost.
-    loss = refit.loss + max(df.sum() - optimism, 0)
-    return Fit(B, link, prior, offset.T, loss, information, df, error, refit.squares)
+    return fit
 
 
 def refit_link(sample: Sample, fit: Fit, steps: int = 1) -> Fit:

@@ -15,6 +15,7 @@ from .smoother import inverse_root
 
 # The normal's variances, as shares of the largest squared loading.
 _VARIANCES = np.concatenate([[0], 2.5 ** -np.arange(11.0)])[:, None]
+_RIDGES = 4.0 ** np.arange(-22, 1)  # against the largest eigenvalue of the Hessian
 _DAMPING = 0.7
 _FIRST_SWEEPS = 3
 _DENSE_ODDS = 10.0  # prior weight on no zeros, against each degree of sparsity
@@ -47,6 +48,18 @@ class Prior:
     @classmethod
     def flat(cls, shape: tuple[int, int], learns: bool = True) -> "Prior":
         return cls(np.zeros(shape), np.zeros(shape), learns=learns)
+
+    @classmethod
+    def ridge(cls, B: Array, gradient: Array, hessian: Array) -> "Prior":
+        """The likeliest normal prior. From a flat one, collinear columns would converge slowly."""
+        values, vectors = np.linalg.eigh(hessian)
+        values = np.maximum(values, 1e-14 * values[:, -1:]) + 1e-300
+        scores = ((gradient + (hessian @ B[:, :, None])[:, :, 0])[:, None] @ vectors)[:, 0]
+        precisions = values[:, -1:] * _RIDGES
+        spread = 1 + values[:, None] / precisions[:, :, None]
+        best = (np.log(spread) + (scores**2 / values)[:, None] / spread).sum(axis=2).argmin(axis=1)
+        precision = precisions[np.arange(len(B)), best, None].repeat(B.shape[1], axis=1)
+        return cls(precision, np.zeros(B.shape))
 
     def turned(self, turn: Array) -> "Prior":
         """Factors to start from, once the directions are turned."""
@@ -93,6 +106,8 @@ class Prior:
         slack = np.maximum(1, prior.precision / (1e3 * information.max(axis=1, keepdims=True)))
         prior = Prior(prior.precision / slack, prior.shift / slack, self.is_learnt, self.learns)
         sweeps = (1 if self.is_learnt else _FIRST_SWEEPS) if self.learns else 0
+        if self.learns and not self.precision.any():
+            prior, sweeps = Prior.ridge(B, gradient, hessian), 2
         while True:
             diagonal[:] = information + prior.precision
             root = inverse_root(hessian)

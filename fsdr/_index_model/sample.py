@@ -20,6 +20,7 @@ from .outliers import Bounds, Outlying
 from .targets import Targets, learn_targets
 
 CLEARLY_DISTINCT = 1e3  # a column's spread, over what earlier columns leave of it
+WIDEST_RANGE = 12  # of a column, in units of its scale
 RARE_SHARE = 0.2  # of the sample, that rare responses get between them
 
 
@@ -108,6 +109,17 @@ class Sample:
         units = self.block.units
         return None if units is None else units[self.positions]
 
+    @cached_property
+    def restraint(self) -> Array:
+        """A prior precision on B that keeps the indices of high-leverage rows within reason.
+
+        Without it, a curved link lets a direction run off after the few rows of a rare level.
+        """
+        leverage = np.einsum("ij,ij->i", self.Z, self.Z) * self.w / self.n
+        excess = np.minimum(leverage, 1) - settings.HIGH_LEVERAGE * leverage.mean()
+        rows = self.X[excess > 0]
+        return kernels().gram(rows, rows, excess[excess > 0])
+
     def covariance(self, B: Array) -> Array:
         """Of the indices that B gives."""
         whitened = self.reading.root.T @ B
@@ -124,7 +136,10 @@ class Sample:
         return replace(self, X=X, y=y, w=w, positions=positions, _encoded={})
 
     def reweighted(self, w: Array) -> "Sample":
-        return replace(self, w=w)
+        """The same rows under weights that are too alike to call for another restraint."""
+        twin = replace(self, w=w)
+        vars(twin).update(Z=self.Z, T=self.T, restraint=self.restraint)
+        return twin
 
 
 def _lift(response: Response, y: Array) -> Array:
@@ -204,9 +219,9 @@ def _model_columns(data: Dataset, whitening: Whitening, X: Array) -> tuple[Array
     columns = np.flatnonzero(is_used & (whitening.scale > 0))
     scale, cells = whitening.scale[columns], X.T[columns]
     low, high = cells.min(axis=1, keepdims=True), cells.max(axis=1, keepdims=True)
-    # A rare flag is expected to move y no more than a common one.
+    # A rare flag is expected to move y no more than a common one, and likewise a rare large value.
     is_flag = ((cells == low) | (cells == high)).all(axis=1)
-    return columns, np.where(is_flag, np.maximum((high - low)[:, 0] / 2, scale), scale)
+    return columns, np.maximum(scale, (high - low)[:, 0] / np.where(is_flag, 2, WIDEST_RANGE))
 
 
 def draw_sample(data: Dataset, is_mean: bool, rng: np.random.Generator) -> Sample:

@@ -79,8 +79,8 @@ def _class_scores(codes: Array, w: Array, Z: Array, rng: np.random.Generator) ->
 
     def canonical(features: Array) -> Array:
         features = orthonormalising(features, w)(features)
-        means = np.column_stack([np.bincount(codes, w * column) for column in features.T])
-        means = means / np.maximum(totals, 1e-300)[:, None]
+        sums = np.column_stack([np.bincount(codes, w * column) for column in features.T])
+        means = sums / np.maximum(totals, 1e-300)[:, None]
         _, sizes, axes = np.linalg.svd(means * np.sqrt(totals)[:, None], full_matrices=False)
         shares = np.minimum(np.array([len(totals) - 1, features.shape[1]]) / w.sum(), 1)
         edge = np.sin(min(np.arcsin(np.sqrt(shares)).sum() + 1.5 / w.sum() ** 0.5, np.pi / 2))

@@ -78,7 +78,7 @@ class _Tester:
 
     def newton_sums(self, block: Block) -> tuple[Array, ...]:
         rows = self.read(block)
-        (n, rank), q, w = rows.design.shape, len(rows.score), block.w * rows.factor
+        rank, q, w = len(self.contrasts), len(rows.score), block.w * rows.factor
         hessian = np.empty((q, rank, q, rank))
         for a, b in combinations_with_replacement(range(q), 2):
             weights = w * rows.information[a, b]

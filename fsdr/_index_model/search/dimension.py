@@ -26,6 +26,9 @@ class Moves(Protocol):
     def curve(self, fit: Fit, evidence: Evidence) -> Fit:
         """The best fit of the same dimension with a curved link."""
 
+    def extend_linear(self, fit: Fit) -> Fit:
+        """The same for a linear fit, whose link stays linear."""
+
     def extend(self, fit: Fit, evidence: Evidence) -> Fit:
         """The best fit with one more direction."""
 
@@ -50,6 +53,15 @@ def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, gains: lis
         is_linear = fit.link.basis.is_linear
         if fit.q >= most and not is_linear:
             return fit
+        family = fit.link.family
+        has_plane = is_linear and family.has_linear_planes and fit.q < min(most, family.n_functions)
+        if has_plane and fit.loss < -settings.CLEAR_GAIN:
+            # Classes' means can span several directions before any curve is called for.
+            if level > settings.LEVEL or moves.evidence(fit).pvalue < level:
+                larger = moves.extend_linear(fit)
+                if (surplus := _surplus(moves, fit, larger, 0.0)) > 0:
+                    gains[fit.q - 1 :], fit = [surplus], larger
+                    continue
         evidence = moves.evidence(fit)
         pvalue = min(evidence.pvalue, evidence.curvature_pvalue)
         # A link that oscillates shows neither to a linear index nor to the test.
@@ -63,6 +75,8 @@ def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, gains: lis
         if fit.q >= most or (evidence.pvalue > level and not is_forced):
             return fit
         larger = moves.extend(fit, evidence)
+        if is_forced and has_plane:
+            larger = min(larger, moves.extend_linear(fit), key=lambda each: each.loss)
         surplus = _surplus(moves, fit, larger, evidence.pvalue)
         if surplus > 0 and not is_forced and larger.angles[-1] > settings.DOUBTFUL_ANGLE:
             # The gain may only show that the smaller search had missed its best directions.

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..._backend import kernels
 from ..._core.typing import Array
 from ..._data import Dataset
 from .. import settings
@@ -41,6 +42,13 @@ class InSample:
     @cached_property
     def _starts(self) -> list[Array]:
         return smooth_starts(self.sample, self._emphasised)
+
+    @cached_property
+    def _linear_starts(self) -> Array:
+        T = self._emphasised[:, : None if self.families[0].has_linear_planes else 1]
+        return np.linalg.svd(kernels().gram(self.sample.Z, T, self.sample.w), full_matrices=False)[
+            0
+        ]
 
     def whitened(self, B: Array) -> Array:
         return self.sample.reading.root.T @ B
@@ -143,18 +151,28 @@ class InSample:
             best = refine(sample, self.relaid(best), settings.FINAL)
         return best
 
-    def _linear(self, family: Family, B: Array) -> Fit:
+    def _linear(self, family: Family, B: Array, schedule: settings.Schedule | None = None) -> Fit:
         start = Fit(B, family.start(Basis.linear(B.shape[1])), Prior.flat(B.T.shape))
-        return refine(self.sample, start, settings.LINEAR)
+        return refine(self.sample, start, schedule or settings.LINEAR)
 
     def first(self) -> Fit:
         """The incumbent: one index and a linear link."""
-        sample, family = self.sample, self.families[0]
-        cross = (self._emphasised.T * sample.w) @ sample.Z
-        start = np.linalg.svd(
-            cross[: None if family.has_linear_planes else 1], full_matrices=False
-        )[2][:1].T
-        return self.settle(self._linear(family, self.loadings(start)))
+        family = self.families[0]
+        B = self.loadings(self._linear_starts[:, :1])
+        return self.settle(self._planes(B) if family.has_linear_planes else self._linear(family, B))
+
+    def _planes(self, B: Array) -> Fit:
+        """Fisher's discriminant, or the likelihood's directions if they hold out better.
+
+        Where classes barely overlap, a likelihood rests on a few rows, and squares on all.
+        """
+        sample, q = self.sample, B.shape[1]
+        fisher = self._linear(LeastSquares.of(sample.targets), B, settings.TRIAL)
+        link = self.families[0].start(Basis.linear(q))
+        fisher = refit_link(sample, replace(fisher, link=link), 2)
+        return lowest(
+            fisher, refine(sample, replace(fisher, prior=Prior.flat(B.T.shape)), settings.TRIAL)
+        )
 
     def plain(self, fit: Fit) -> Fit | None:
         """Least squares on y's own scale, unless the linear fit describes y better."""
@@ -192,10 +210,14 @@ class InSample:
     def without_harmful_noise(self, fit: Fit, data: Dataset) -> Array:
         """B, with zero for a faint loading that would decide the indices of the outlying rows."""
         reading = self.sample.reading
-        if fit.information is None or reading.whitening is data.whitening:
+        if (
+            fit.information is None
+            or reading.whitening is data.whitening
+            or self.sample.outlying.count < 2
+        ):
             return fit.B
         inflation = data.whitening.scale[reading.columns] / reading.scale
-        is_faint = np.einsum("ja,ab,jb->j", fit.B, fit.information, fit.B) < 0.25
+        is_faint = np.einsum("ja,ab,jb->j", fit.B, fit.information, fit.B) < 9
         is_harmful = is_faint & (inflation > 100)
         return fit.B if is_harmful.all() else fit.B * ~is_harmful[:, None]
 
@@ -215,19 +237,14 @@ class InSample:
                 rough = fit
         return self.polish(rough, fit)
 
+    def extend_linear(self, fit: Fit) -> Fit:
+        """A linear fit with one more direction, from the leading ones of the classes' means."""
+        return self._planes(self.loadings(self._linear_starts[:, : fit.q + 1]))
+
     def extend(self, fit: Fit, evidence: Evidence) -> Fit:
         """The best fit with one more direction."""
-        known, q, family = self.whitened(fit.B @ fit.axes), fit.q + 1, fit.link.family
+        known, q = self.whitened(fit.B @ fit.axes), fit.q + 1
         starts = [np.column_stack([known, direction]) for direction in evidence.directions.T]
-        if fit.link.basis.is_linear and family.has_linear_planes and q <= family.n_functions:
-            score = family.derivatives(
-                fit.link(self.sample.X @ fit.B), self.sample.encoded(family)
-            ).score
-            cross = (score * self.sample.w) @ self.sample.Z
-            new = np.linalg.svd(cross - cross @ known @ known.T, full_matrices=False)[2][0]
-            B = self.loadings(np.column_stack([known, new]))
-            start = self.relaid(Fit(B, fit.link, Prior.flat(B.T.shape)), fit, is_linear=True)
-            return refine(self.sample, start, settings.TRIAL)
         if q <= 3:
             starts += [start[:, :q] for start in self._starts]
         return self.polish(self.race(starts), fit)
@@ -250,9 +267,18 @@ class InSample:
                 trial = refit_link(sample, replace(fit, link=family.start(basis)), 2)
                 if trial.loss < fit.loss + settings.LOG_LINEAR_HEAD_START:
                     fit = lowest(fit, self.adopt(trial, is_carried=False))
-        if not fit.link.basis.is_linear and fit.link.strengths[:, -1].min() < settings.ACTIVE:
+        if (
+            not fit.link.basis.is_linear
+            and fit.q <= 2
+            and fit.link.strengths[:, -1].min() < settings.ACTIVE
+        ):
             finer = refine(sample, self.relaid(fit, zoom=settings.ZOOM), settings.TRIAL)
             fit = finer if self.gain(fit, finer) > settings.ZOOM_GAIN else fit
         if fit.error > settings.FINISH.tolerance:
-            fit = refine(sample, fit, settings.FINISH)
+            finished = refine(sample, fit, settings.FINISH)
+            fit = (
+                finished
+                if finished.loss < fit.loss + settings.LEAST_GAIN
+                else replace(fit, error=0.0)
+            )
         return fit
