@@ -1,6 +1,6 @@
 """How often inference on the published estimators errs under clusters, series and survey weights.
 
-    python -m benchmarks.design_level [runs]
+    python -m benchmarks.design_level [runs] [ESTIMATOR ...]
 
 A dash is a refusal. The default 100 runs take about four minutes.
 """
@@ -92,9 +92,9 @@ def rate(error, estimator, design, runs):
     return np.mean(outcomes) if len(outcomes) > runs / 2 else None
 
 
-def main(runs=100):
+def main(runs=100, *names):
     warnings.simplefilter("ignore")
-    for estimator in fsdr.SIR(1), fsdr.FC(1):
+    for estimator in (getattr(fsdr, name)(1) for name in names or ("SIR", "FC")):
         rates = (
             [rate(each, estimator, name, int(runs)) for each in ERRORS.values()] for name in DESIGNS
         )

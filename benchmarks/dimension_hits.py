@@ -28,9 +28,17 @@ METHODS = {
 OF_THE_MEAN = {"FM", "PHD", "IHT"}
 
 
+def dimension(estimator, X, y, options):
+    """-1 where the method refuses the data."""
+    try:
+        return fsdr.select_dimension(estimator, X, y, **options).n_components
+    except ValueError:
+        return -1
+
+
 def hit_rates(name, method):
-    """On all designs, on the normal one, and with y shuffled."""
-    estimator, hits, nulls = METHODS[name][0], {design: [] for design in suite.DESIGNS}, []
+    """Right on all designs, and on the normal one; too high; and not above 0 with y shuffled."""
+    estimator, excess, nulls = METHODS[name][0], {design: [] for design in suite.DESIGNS}, []
     is_slow = name == "FourierSDR" and method != "criterion"
     options = {"method": method, "n_resamples": 10 if is_slow else 100}
     models = suite.MEAN_MODELS if name in OF_THE_MEAN else suite.MODELS
@@ -38,20 +46,17 @@ def hit_rates(name, method):
         for model in models:
             for seed in SEEDS[:1] if is_slow else range(len(SEEDS) * 8 // len(models)):
                 X, y, basis = suite.sample(model, design, seed)
-                found = fsdr.select_dimension(estimator, X, y, **options).n_components
-                hits[design].append(found == len(basis))
-            if method != "bootstrap":
-                shuffled = np.random.default_rng(0).permutation(y)
-                nulls.append(fsdr.select_dimension(estimator, X, shuffled, **options).n_components)
-    rates = np.mean(list(hits.values())), np.mean(hits["normal"])
-    none = f"{np.mean(np.equal(nulls, 0)):.0%}" if nulls else "-"
-    return " / ".join([*(f"{rate:.0%}" for rate in rates), none])
+                excess[design].append(dimension(estimator, X, y, options) - len(basis))
+            nulls.append(dimension(estimator, X, np.random.default_rng(0).permutation(y), options))
+    everywhere = np.array(list(excess.values()))
+    outcomes = everywhere == 0, np.equal(excess["normal"], 0), everywhere > 0, np.less(nulls, 1)
+    return " / ".join(f"{np.mean(each):.0%}" for each in outcomes)
 
 
 if __name__ == "__main__":
     columns = [*GENERAL, "asymptotic", "criterion"]
     print_table(
-        "Right dimension: all designs / normal design / shuffled y",
+        "Right on all designs / right on the normal one / too high / no direction in shuffled y",
         ["estimator", *columns],
         (
             [name, *(hit_rates(name, m) if m in METHODS[name][1] else "" for m in columns)]

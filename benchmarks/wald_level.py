@@ -3,7 +3,8 @@
     python -m benchmarks.wald_level [TABLE ...]
 
 The tables are `normal`, `sizes`, `other`, `variants` and `default`. Together they take about 45
-minutes. To save time, all but the last use few resamples, which the p-value allows for.
+minutes. To save time, all but the last use few resamples, which holds the 5% level but
+not the 1% one.
 """
 
 import sys

@@ -100,7 +100,7 @@ def test_the_valley_before_the_peak(curve, dimension):
 )
 def test_tuning_finds_the_bandwidth_that_an_oscillating_link_needs(search, solver):
     X, y, basis = suite.sample("cosine", "normal", 0)
-    start = fsdr.FC(sigma_w2=0.05, solver=solver, n_frequencies=1024)
+    start = fsdr.FC(solver=solver, n_frequencies=1024)
     grids = {"sigma_w2": [0.001, 0.3], "sigma_t2": [1e-4, 1]}
     result = fsdr.tune_bandwidths(start, X, y, search=search, n_resamples=10, **grids)
     assert result.best_params == {"sigma_w2": 0.3, "sigma_t2": 1, "n_components": 1}

@@ -203,3 +203,15 @@ def test_permutations_keep_units_whole(design):
 def test_a_design_that_a_test_cannot_take_is_refused(method, design, golden_sample):
     with pytest.raises(ValueError, match="method='cv'"):
         fsdr.select_dimension(fsdr.SIR(), *golden_sample, method=method, **design)
+
+
+def test_censored_times_have_a_dimension_and_shares():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 4))
+    failure, limit = rng.exponential(np.exp(X[:, 0] + X[:, 1])), rng.exponential(np.exp(X[:, 2]))
+    y = fsdr.censored(np.minimum(failure, limit), failure <= limit)
+    for method in "criterion", "cv":
+        found = fsdr.select_dimension(fsdr.FourierSDR(), X, y, method=method, max_components=2)
+        assert found.n_components == 1
+    result = fsdr.bootstrap(fsdr.FourierSDR(1), X, y, n_resamples=20, max_components=1)
+    np.testing.assert_allclose(result.shares, [0.5, 0.5, 0, 0], atol=0.12)

@@ -75,7 +75,7 @@ class SklearnTransformer:
         kind = self.estimator_type
         return utils.Tags(
             estimator_type=kind,
-            input_tags=utils.InputTags(allow_nan=True, string=True),
+            input_tags=utils.InputTags(allow_nan=True, categorical=True, string=True),
             target_tags=utils.TargetTags(required=True),
             transformer_tags=utils.TransformerTags(preserves_dtype=["float64", "float32"]),
             regressor_tags=utils.RegressorTags() if kind == "regressor" else None,

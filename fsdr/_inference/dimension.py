@@ -17,7 +17,7 @@ from .assumptions import breaks_assumption
 from .inputs import prepared
 from .permutation import has_sampling_weights, permutation_test
 from .resampling import MIN_UNITS, check_resamples, fit_all, fit_quietly
-from .validation import Folds, Losses
+from .validation import Folds
 from .variability import (
     ladle,
     ladle_choice,
@@ -32,7 +32,7 @@ METHODS = {
     "asymptotic": ("pvalue", "the first that a chi-square test does not reject"),
     "bootstrap": ("variability", "the valley before the peak of the bootstrap variability"),
     "criterion": ("criterion", "the least value of the estimator's own criterion"),
-    "cv": ("loss", "the fewest whose held-out loss is within two standard errors of the least"),
+    "cv": ("loss", "the fewest whose held-out loss is not clearly beaten by more"),
     "ladle": ("ladle", "the least sum of the next eigenvalue and the bootstrap variability"),
     "permutation": ("pvalue", "the first that a permutation test does not reject"),
 }
@@ -56,7 +56,8 @@ class DimensionResult(Report):
     statistic, df : ndarray or None
         For the tests. Permutation tests have no degrees of freedom.
     score : ndarray or None
-        For ``"cv"``, the held-out R^2 of y from a smoother on each number of directions.
+        For ``"cv"``, the held-out R^2 of y from a smoother on each number of directions. Labels
+        and censored times are scored on features of y, as the loss is.
     linear_score : float or None
         For ``"cv"``, the held-out R^2 of a linear fit on all the predictors.
     notes : tuple of str
@@ -123,7 +124,8 @@ class DimensionRules:
         if breaks_assumption(self.data, assumption):
             raise ValueError(
                 f"The predictors are clearly not {assumption}, so the {what} would find directions "
-                "that y does not depend on. Use method='cv', or FourierSDR."
+                "that y does not depend on. Use FourierSDR for the dimension, or method='cv' for "
+                "the number of this estimator's directions that help to predict y."
             )
 
     def _sequence(self, method: str, pvalues: Array, **columns: Any) -> DimensionResult:
@@ -220,24 +222,23 @@ class DimensionRules:
     def _cv(self) -> DimensionResult:
         folds = Folds(self.estimator, self.data, self.seed, self.cv, self.given)
         reach, losses, best = self._within(self.data.rank), [folds.null], 0
-        is_nested = is_published(self.estimator)
-        nested = folds.bases(self.estimator, reach) if is_nested else []
+        nested = folds.bases(self.estimator, reach) if is_published(self.estimator) else []
+        # A spare direction lets the smoother mend the error in the others, which costs each of
+        # them about p / n of the loss. A real one must gain more than that.
+        charge, charged = self.data.rank / self.data.design.effective_n, [folds.null]
         with track(self.progress, reach, "cross-validation") as advance:
             for q in range(1, reach + 1):
                 bases = nested or folds.bases(self.estimator, q)
                 losses.append(folds.losses([basis[:, :q] for basis in bases]))
-                if folds.is_worse(losses[best], losses[q], margin=0):
+                charged.append(replace(losses[q], target=losses[q].target * (1 + (q - 1) * charge)))
+                if folds.is_worse(charged[best], charged[q], margin=0):
                     best = q
                 advance(1)
                 if not self.most and q >= best + PATIENCE:
                     break
-        return self._held_out(folds, losses)
-
-    @staticmethod
-    def _held_out(folds: Folds, losses: list[Losses]) -> DimensionResult:
-        best = min(losses[1:], key=lambda own: folds.weights @ own.target)
-        close = (q for q, own in enumerate(losses) if q and not folds.is_worse(own, best, 2))
-        chosen = next(close) if folds.predicts(best) else 0
+        least = min(charged[1:], key=lambda own: folds.weights @ own.target)
+        close = (q for q, own in enumerate(charged) if q and not folds.is_worse(own, least, 2))
+        chosen = next(close) if folds.predicts(least) else 0
         score, explained = np.transpose([folds.explained(own) for own in losses])
         linear_score = folds.explained(folds.losses(None))[0]
         return DimensionResult(

@@ -41,8 +41,8 @@ class TuningResult(Report):
     variability : ndarray
         The mean distance 1 - r of the resampled subspaces from the fitted one.
     score : ndarray
-        The held-out R^2 of a smoother on the directions: of y for FM and for labels, and
-        otherwise of cosines of y's rank.
+        The held-out R^2 of a smoother on the directions: of y for FM, and otherwise of contrasts
+        of y's classes or smooth functions of its rank.
     eligible : ndarray of bool
         Whether the score was good enough for the setting to compete.
     """

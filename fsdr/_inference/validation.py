@@ -13,17 +13,16 @@ from .._core.typing import Array
 from .._data import Dataset
 from .._estimators.base import Estimator
 from .._estimators.candidate import NEGLIGIBLE
+from .._index_model.smoother import smooth
+from .._index_model.targets import targets_of
 from .resampling import MIN_UNITS, evenly_spaced, fit_quietly
 
 MAX_FOLDS = 1_000
 MAX_SMOOTHED_ROWS = 20_000  # of a fold's training or held-out rows; the estimator gets them all
 MAX_REPEATED_ROWS = 2_000  # the observations that stand for a small table of counts
-MAX_SCORED_CLASSES = 50  # the rarer ones count as one
 # In standard errors. A pair of rows enters twice, each predicting the other, which doubles the
 # variance that the rows show: this is a one-sided test at about 2%.
 CLEAR_AGREEMENT = 3.0
-N_COSINES = 4
-WIDTHS = (0.7, 1.5)  # of the smoother's bumps, in standard deviations of a projection
 PENALTIES = np.logspace(-3, 3, 13)[:, None]
 
 
@@ -70,50 +69,16 @@ def _counts_rows(data: Dataset) -> bool:
     return design.weight_kind == "counts" and design.weights.are_given and data.whole.units is None
 
 
-def _targets(data: Dataset, targets_mean: bool) -> tuple[Array, Array]:
-    """Columns that stand for y: y itself, and what the estimator's subspace should predict."""
-    y, w = data.whole.y, data.whole.w
-    if data.is_labels:
-        places = (-np.bincount(y, w)).argsort(kind="stable").argsort()
-        indicators = np.eye(min(len(places), MAX_SCORED_CLASSES))
-        plain = indicators[np.minimum(places, MAX_SCORED_CLASSES - 1)[y]]
-        return plain, plain
-    if targets_mean:
-        return data.whole.v, data.whole.v
-    cosines = []
-    for column in y.T:
-        codes = np.unique(column, return_inverse=True)[1]
-        totals = np.bincount(codes, w)
-        ranks = ((totals.cumsum() - totals / 2) / data.n)[codes]
-        cosines.append(np.cos(np.pi * np.outer(ranks, np.arange(1, N_COSINES + 1))))
-    return data.whole.v, np.hstack(cosines)
-
-
-def _ridge(features: Array, targets: Array, w: Array, n_train: int) -> tuple[Array, Array]:
-    """Fit each target on the first rows and predict the rest, by generalised cross-validation."""
-    features = features - w @ features[:n_train] / n_train
-    centre, train = w @ targets / n_train, features[:n_train]
-    values, vectors = np.linalg.eigh(kernels().gram(train, train, w))
-    values, moments = np.maximum(values, 0), vectors.T @ kernels().gram(train, targets, w)
+def _ridge(Z: Array, targets: Array, w: Array, new: Array) -> Array:
+    """A linear fit's predictions at new rows, with penalties by generalised cross-validation."""
+    n, mean, centre = len(w), w @ Z / len(w), w @ targets / len(w)
+    Z = Z - mean
+    values, vectors = np.linalg.eigh(kernels().gram(Z, Z, w))
+    values, moments = np.maximum(values, 0), vectors.T @ kernels().gram(Z, targets, w)
     shrink = 1 / (values + PENALTIES)
     residual = w @ (targets - centre) ** 2 - (shrink * (2 - values * shrink)) @ moments**2
-    risks = residual / np.maximum(n_train - 1 - shrink @ values, 1e-3)[:, None] ** 2
-    coefficients = vectors @ (moments * shrink[risks.argmin(axis=0)].T)
-    return risks.min(axis=0), centre + features[n_train:] @ coefficients
-
-
-def _smooth(indices: Array, targets: Array, w: Array) -> Array:
-    """Kernel ridge regression from the first len(w) rows, in random order, to the others."""
-    n_centres, fits = min(len(w), 20 + 20 * indices.shape[1], 100), []
-    points = 2 * np.arcsinh(indices / 2)  # pulls in the tails, which no bump would reach
-    for width in WIDTHS:
-        scaled = points / (width * indices.shape[1] ** 0.25)
-        bumps = kernels().bumps(scaled, scaled[:n_centres], np.ones_like(scaled[:n_centres]))
-        values, vectors = np.linalg.eigh(bumps[:n_centres])
-        features = bumps @ (vectors / np.sqrt(np.abs(values) + 1e-6))
-        fits.append(_ridge(np.hstack([features, indices]), targets, w, len(w)))
-    risks, predictions = map(np.array, zip(*fits, strict=True))
-    return predictions[risks.argmin(axis=0), :, np.arange(targets.shape[1])].T
+    risks = residual / np.maximum(n - 1 - shrink @ values, 1e-3)[:, None] ** 2
+    return centre + (new - mean) @ vectors @ (moments * shrink[risks.argmin(axis=0)].T)
 
 
 @dataclass(frozen=True)
@@ -175,8 +140,8 @@ class Folds:
             np.concatenate, zip(*(each[2] for each in self.splits), strict=True)
         )
         self._units = np.unique(units[rows], return_inverse=True)[1]
-        plain, target = _targets(data, estimator.targets_mean)
-        self._n_plain, self._targets = plain.shape[1], np.hstack([plain, target])
+        self._targets = targets_of(data, estimator.targets_mean)
+        self._plain = data.whole.v if data.response.kind == "numeric" else None
         self.null = self.losses([np.empty((data.rank, 0))] * len(self.splits))
 
     def bases(self, estimator: Estimator, q: int) -> list[Array]:
@@ -200,22 +165,22 @@ class Folds:
 
     def losses(self, bases: list[Array] | None) -> Losses:
         """Of a smoother on each fold's directions, or with None of a linear fit on all of X."""
-        Z, errors, products = self.data.whole.Z, [], []
+        errors, agreement = self._errors(bases, self._targets)
+        plain = errors if self._plain is None else self._errors(bases, self._plain)[0]
+        return Losses(plain, errors, agreement)
+
+    def _errors(self, bases: list[Array] | None, targets: Array) -> tuple[Array, Array]:
+        errors, products = [], []
         for fold, (_, train, test) in enumerate(self.splits):
-            targets, w = self._targets[train.rows], train.weights / train.weights.mean()
-            predicted = centre = w @ targets / len(w)
-            if bases is None:
-                predicted = _ridge(Z[np.concatenate([train.rows, test.rows])], targets, w, len(w))[
-                    1
-                ]
-            elif bases[fold].size and len(test.rows):
-                indices = Z @ bases[fold]
-                predicted = _smooth(indices[np.concatenate([train.rows, test.rows])], targets, w)
-            errors.append((self._targets[test.rows] - predicted) ** 2)
-            products.append((self._targets[test.rows] - centre) * (predicted - centre))
-        plain, target = np.split(np.concatenate(errors), [self._n_plain], axis=1)
-        agreement = np.concatenate(products)[:, self._n_plain :]
-        return Losses(plain.sum(axis=1), target.sum(axis=1), agreement.sum(axis=1))
+            known, w = targets[train.rows], train.weights / train.weights.mean()
+            Z = self.data.whole.Z if bases is None else self.data.whole.Z @ bases[fold]
+            predicted = centre = w @ known / len(w)
+            if Z.size and len(test.rows):
+                fit = _ridge if bases is None else smooth
+                predicted = fit(Z[train.rows], known, w, Z[test.rows])
+            errors.append(np.square(targets[test.rows] - predicted).sum(axis=1))
+            products.append(((targets[test.rows] - centre) * (predicted - centre)).sum(axis=1))
+        return np.concatenate(errors), np.concatenate(products)
 
     def explained(self, losses: Losses) -> tuple[float, float]:
         """Held-out R^2 for y, and for the estimator's target."""
