@@ -15,7 +15,7 @@ from .newton import Fit
 from .outliers import Outlying
 from .sample import Sample, draw_sample
 from .search.all_rows import AllRows
-from .search.dimension import Moves, grow
+from .search.dimension import Moves, grow, least_gain
 from .search.in_sample import InSample
 
 
@@ -60,7 +60,7 @@ def _stands(moves: Moves, plain: Fit | None, least: int, level: float) -> bool:
 def _depends(moves: InSample, fit: Fit) -> bool:
     """Whether y depends on X at all."""
     # The prior can pick the luckiest of p columns, which the held-out indices barely charge for.
-    clear = settings.CLEAR_GAIN + max(np.log(len(fit.B) / 10), 0)
+    clear = least_gain(fit, is_tested=False) + max(np.log(len(fit.B) / 10), 0)
     if fit.loss < -clear and moves.is_independent:
         return True
     return fit.loss < settings.SLACK and moves.evidence(None).pvalue < settings.LEVEL

@@ -8,7 +8,7 @@ estimate of the loss on new rows.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -165,7 +165,12 @@ def _step(
     return _Step(change, moves, weights, prior, own, variance, information, df, optimism)
 
 
-def _normalised(sample: Sample, fit: Fit, B: Array, offset: Array | float) -> Fit:
+def _hidden_cost(df: float, optimism: float, n: float) -> float:
+    """Offsets that lag behind the steps, or that the link has turned against, hide some cost."""
+    return max(df - optimism, 0) / max(1 - df / n, 0.2)
+
+
+def _normalised(sample: Sample, fit: Fit, B: Any, offset: Any) -> Fit:
     turn = normalising(sample.covariance(B))
     return replace(fit, B=B @ turn, offset=np.dot(offset, turn))
 
@@ -173,7 +178,8 @@ def _normalised(sample: Sample, fit: Fit, B: Array, offset: Array | float) -> Fi
 def refine(sample: Sample, fit: Fit, schedule: Schedule) -> Fit:
     """Alternate between fitting the link and moving B, until a step is small or stops paying."""
     (p, q), basis, y = fit.B.shape, fit.link.basis, sample.encoded(fit.link.family)
-    zeros = np.zeros((len(sample.w), q))
+    # A start may have been fitted to these rows without shrinkage.
+    zeros, unseen_df = np.zeros((len(sample.w), q)), p * q * (np.ndim(fit.offset) == 0)
     fit, variance = replace(fit, offset=zeros + fit.offset), zeros.T
     stepper = Stepper(basis.is_linear and q == 1, settings.FIRST_STEP)
     best, failures, stalls = None, 0, 0
@@ -184,9 +190,8 @@ def refine(sample: Sample, fit: Fit, schedule: Schedule) -> Fit:
         step = _step(sample, fit, z, terms, refit, variance if schedule.holds_out else None)
         covariance, push = sample.covariance(step.change.T), step.weights * step.moves
         lengths, size = stepper.lengths(covariance, step.moves, push)
-        # Offsets that lag behind the steps, or that the link has turned against, hide some cost.
-        df = step.df.sum()
-        loss = refit.loss + max(df - step.optimism, 0) / max(1 - df / sample.n, 0.2)
+        df = max(step.df.sum(), unseen_df * (done == 1))
+        loss = refit.loss + _hidden_cost(df, step.optimism, sample.n)
         error = (size / (q * max(1, p - q))) ** 0.5
         fit = Fit(
             fit.B, refit.link, step.prior, fit.offset, loss, step.information, step.df, error,
@@ -205,9 +210,9 @@ def refine(sample: Sample, fit: Fit, schedule: Schedule) -> Fit:
         if stalls > 1 and done > 3:
             return replace(fit, error=0.0)
         best, variance = fit, step.variance
-        offset = fit.offset + np.minimum(lengths, settings.DAMP if done > 1 else 1) * (
-            step.offset.T - fit.offset
-        )
+        offset = fit.offset + np.minimum(
+            lengths, settings.DAMP if done > 1 and not stepper.is_exact else 1
+        ) * (step.offset.T - fit.offset)
         fit = _normalised(sample, fit, fit.B + step.change.T * lengths, offset)
         if error <= schedule.tolerance and done >= schedule.least:
             break
@@ -219,5 +224,9 @@ def refit_link(sample: Sample, fit: Fit, steps: int = 1) -> Fit:
     link, y = fit.link, sample.encoded(fit.link.family)
     terms = link.basis.at(fit.indices(sample))
     for _ in range(steps):
-        link, loss, *_ = link.family.refit(link, terms, y, sample.w)
-    return replace(fit, link=link, loss=loss)
+        refit = link.family.refit(link, terms, y, sample.w)
+        link = refit.link
+    score = refit.derivatives.through(link.slopes(terms))[0]
+    optimism = float((score * sample.w * np.transpose(fit.offset)).sum())
+    hidden = 0 if fit.df is None else _hidden_cost(fit.df.sum(), optimism, sample.n)
+    return replace(fit, link=link, loss=refit.loss + hidden, squares=refit.squares)

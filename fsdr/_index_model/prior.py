@@ -90,7 +90,9 @@ class Prior:
         kept = widths / total
         belief *= kept
         first, second = belief.sum(axis=1), (belief * kept).sum(axis=1)
+        # The mean's floor matches the spread's, or the held-out indices would be mostly offset.
         spread = np.minimum(np.maximum(first + squares / own * (second - first**2), 0.01), 1)
+        first = np.maximum(first, 0.01)
         damping = _DAMPING if self.is_learnt else 1
         precision = self.precision + damping * ((1 / spread - 1) / own - self.precision)
         shift = self.shift + damping * (estimate * (first / spread - 1) / own - self.shift)

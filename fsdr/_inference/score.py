@@ -127,6 +127,7 @@ class _Moments:
     of_residuals: Array  # (3, r): sums of the powers 0, 2 and 4
     of_features: Array  # (2, features): of the variances that the rows add, and of their squares
     of_products: Array  # (2, r, features): of the squares, and of the cubes
+    variance_weight: float
 
     @classmethod
     def of(
@@ -141,7 +142,7 @@ class _Moments:
         ]
         products = [squares @ sizes, (squares * residuals) @ (sizes * features)]
         of_features = [sizes.sum(axis=0), (1 / counts) @ (sizes * sizes)]
-        return cls(np.array(powers), np.array(of_features), np.array(products))
+        return cls(np.array(powers), np.array(of_features), np.array(products), v.sum())
 
     def __add__(self, other: "_Moments") -> "_Moments":
         return _Moments(
@@ -209,7 +210,15 @@ class ScoreTest:
         estimate = ((reading.root.T @ B).T + step) @ contrasts.T
         factor, self._df, skewness = (each[0] for each in moments[0].corrections())
         scale = np.tile(np.sqrt(np.maximum(factor, least)), q)
-        self._covariance = covariance * scale * scale[:, None]
+        covariance *= scale * scale[:, None]
+        if link.family.has_known_dispersion:
+            # Rows near separation have small residuals only because the fit has used them.
+            per_weight = moments[1].variance_weight / totals[0]
+            scale = np.sqrt(
+                np.maximum(per_weight * self._model.diagonal() / covariance.diagonal(), 1)
+            )
+            covariance *= scale * scale[:, None]
+        self._covariance = covariance
         z = estimate / np.sqrt(self._covariance.diagonal() + 1e-300).reshape(q, rank)
         size = np.linalg.norm(z, axis=0)
         scale = np.tile(

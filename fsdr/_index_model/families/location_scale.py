@@ -94,7 +94,7 @@ class LocationScale(Family):
         step = (half + cross @ change) @ root
         moved = y.terms @ change - terms @ step
         variance = kernels().leverages(terms, root)
-        own = variance * (pull + weights * moved) / np.maximum(1 - variance * weights, 0.1)
+        own = variance * (pull + weights * moved) / np.maximum(1 - variance * weights, 1e-4)
         return _MeanFit(
             self.heights + change, coef + step, residual + moved + own, weights, squares, root
         )

@@ -27,7 +27,7 @@ class LogLinear(Family):
     contrasts: Array  # (classes, k), orthonormal under the shares
     log_shares: Array
 
-    has_linear_planes = True
+    has_linear_planes = has_known_dispersion = True
     least_strength = 0.03  # keeps the logits finite where the classes are separable
 
     @staticmethod

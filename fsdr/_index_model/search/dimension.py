@@ -36,10 +36,18 @@ class Moves(Protocol):
         """The fit without its weakest direction."""
 
 
+def least_gain(challenger: Fit, is_tested: bool) -> float:
+    """What a search on noise seldom gains. It is less if the test has called for the search."""
+    least, per_loading = settings.TESTED_GAIN if is_tested else settings.UNTESTED_GAIN
+    return least + (0 if challenger.df is None else per_loading * challenger.df.mean())
+
+
 def _surplus(moves: Moves, incumbent: Fit, challenger: Fit, pvalue: float) -> float:
-    """The challenger's gain beyond what it must bring, which is more if the test saw little."""
-    least = settings.LEAST_GAIN if pvalue < settings.LEVEL else settings.CLEAR_GAIN
-    return moves.gain(incumbent, challenger) - least - settings.LEAST_SHARE * abs(incumbent.loss)
+    """The challenger's gain beyond what it must bring."""
+    least = least_gain(challenger, pvalue < settings.LEVEL)
+    least += settings.LEAST_SHARE * abs(incumbent.loss)
+    # An incumbent that is worse than no fit at all does not lower the bar.
+    return moves.gain(incumbent, challenger) - max(incumbent.loss, 0) - least
 
 
 def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, gains: list[float]) -> Fit:
@@ -55,13 +63,13 @@ def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, gains: lis
             return fit
         family = fit.link.family
         has_plane = is_linear and family.has_linear_planes and fit.q < min(most, family.n_functions)
-        if has_plane and fit.loss < -settings.CLEAR_GAIN:
-            # Classes' means can span several directions before any curve is called for.
-            if level > settings.LEVEL or moves.evidence(fit).pvalue < level:
-                larger = moves.extend_linear(fit)
-                if (surplus := _surplus(moves, fit, larger, 0.0)) > 0:
-                    gains[fit.q - 1 :], fit = [surplus], larger
-                    continue
+        # Classes' means can span several directions before any curve is called for.
+        is_clear = has_plane and fit.loss < -settings.CLEAR_GAIN
+        if is_clear and (moves.is_independent or moves.evidence(fit).pvalue < level):
+            larger = moves.extend_linear(fit)
+            if (surplus := _surplus(moves, fit, larger, 0.0)) > 0:
+                gains[fit.q - 1 :], fit = [surplus], larger
+                continue
         evidence = moves.evidence(fit)
         pvalue = min(evidence.pvalue, evidence.curvature_pvalue)
         # A link that oscillates shows neither to a linear index nor to the test.
@@ -75,8 +83,8 @@ def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, gains: lis
         if fit.q >= most or (evidence.pvalue > level and not is_forced):
             return fit
         larger = moves.extend(fit, evidence)
-        if is_forced and has_plane:
-            larger = min(larger, moves.extend_linear(fit), key=lambda each: each.loss)
+        if is_forced and has_plane and (linear := moves.extend_linear(fit)) is not fit:
+            larger = min(larger, linear, key=lambda each: each.loss)
         surplus = _surplus(moves, fit, larger, evidence.pvalue)
         if surplus > 0 and not is_forced and larger.angles[-1] > settings.DOUBTFUL_ANGLE:
             # The gain may only show that the smaller search had missed its best directions.

@@ -100,7 +100,7 @@ class InSample:
         """The fit without its weakest direction."""
         turn = fit.axes[:, :-1]
         rough = Fit(fit.B @ turn, fit.link, Prior.flat((fit.q - 1, len(fit.B))), fit.offset @ turn)
-        return self.polish(rough, fit)
+        return self._zoomed(self.polish(rough, fit))
 
     def laid_out(
         self,
@@ -128,7 +128,7 @@ class InSample:
         z = fit.indices(self.sample) @ turn
         values = source.link(source.indices(self.sample))
         link = self.laid_out(source.link, z, values, detail, is_linear, zoom)
-        offset = fit.offset @ turn if np.ndim(fit.offset) else 0.0
+        offset = fit.offset @ turn if np.any(fit.offset) else 0.0
         return Fit(fit.B @ turn, link, fit.prior.turned(turn), offset)
 
     def polish(self, rough: Fit, source: Fit) -> Fit:
@@ -255,6 +255,14 @@ class InSample:
         start = self.relaid(fit, is_linear=fit.link.basis.is_linear)
         return refine(self.sample, start, settings.TRIAL)
 
+    def _zoomed(self, fit: Fit) -> Fit:
+        """Try finer bumps, if the finest are in use."""
+        link = fit.link
+        if link.basis.is_linear or fit.q > 2 or link.strengths[:, -1].min() > settings.ACTIVE:
+            return fit
+        finer = refine(self.sample, self.relaid(fit, zoom=settings.ZOOM), settings.TRIAL)
+        return finer if self.gain(fit, finer) > 0 else fit
+
     def finish(self, fit: Fit) -> Fit:
         """Try the other families, and converge."""
         sample = self.sample
@@ -267,13 +275,7 @@ class InSample:
                 trial = refit_link(sample, replace(fit, link=family.start(basis)), 2)
                 if trial.loss < fit.loss + settings.LOG_LINEAR_HEAD_START:
                     fit = lowest(fit, self.adopt(trial, is_carried=False))
-        if (
-            not fit.link.basis.is_linear
-            and fit.q <= 2
-            and fit.link.strengths[:, -1].min() < settings.ACTIVE
-        ):
-            finer = refine(sample, self.relaid(fit, zoom=settings.ZOOM), settings.TRIAL)
-            fit = finer if self.gain(fit, finer) > settings.ZOOM_GAIN else fit
+        fit = self._zoomed(fit)
         if fit.error > settings.FINISH.tolerance:
             finished = refine(sample, fit, settings.FINISH)
             fit = (
