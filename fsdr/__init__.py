@@ -12,6 +12,9 @@ from ._estimators.fourier import FM as FM
 from ._estimators.fourier_sdr import FourierSDR as FourierSDR
 from ._estimators.hessian import IHT as IHT
 from ._estimators.hessian import PHD as PHD
+from ._estimators.predictors import FourierClassifier as FourierClassifier
+from ._estimators.predictors import FourierRegressor as FourierRegressor
+from ._estimators.predictors import FourierSurvival as FourierSurvival
 from ._estimators.sliced import DR as DR
 from ._estimators.sliced import SAVE as SAVE
 from ._estimators.sliced import SIR as SIR

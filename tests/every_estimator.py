@@ -6,8 +6,12 @@ import pytest
 import fsdr
 from fsdr._estimators.base import Estimator
 
+# Those that take numbers. The classifier and the survival model share the regressor's machinery.
 ESTIMATORS = [
-    each for each in vars(fsdr).values() if isinstance(each, type) and issubclass(each, Estimator)
+    each
+    for each in vars(fsdr).values()
+    if isinstance(each, type) and issubclass(each, Estimator)
+    if getattr(each, "response", "numeric") == "numeric"
 ]
 every_estimator = pytest.mark.parametrize("method", ESTIMATORS, ids=lambda cls: cls.__name__)
 NAMES = ["age", "dose", "height", "pulse", "weight"]

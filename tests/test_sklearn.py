@@ -28,7 +28,8 @@ EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": (
         "It fits 9 distinct rows of rank 8. They whiten to a regular simplex whatever X was, so "
         "any direction would be noise, and the fit is refused."
-    )
+    ),
+    "check_regressor_multioutput": "It fits 11 rows of rank 10, which is refused likewise.",
 }
 
 

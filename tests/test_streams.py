@@ -44,8 +44,9 @@ def test_sorted_rows_with_a_degenerate_first_chunk(method, as_labels):
     assert np.ptp(X[order[:100], 4]) == 0
     try:
         shuffled = method(2).fit_chunks(in_chunks(edges, X, y))
-    except ValueError as error:  # a method for numbers alone
-        assert as_labels and "numeric" in str(error)
+    except (ValueError, TypeError) as error:  # a method for numbers alone
+        expected = "must hold numbers" if method is fsdr.FourierRegressor else "numeric"
+        assert as_labels and expected in str(error)
         return
     assert gap(method(2).fit_chunks(in_chunks(edges, X[order], y[order])), shuffled) < 0.01
 

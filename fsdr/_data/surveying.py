@@ -94,7 +94,7 @@ def _describe_labels(classes: ClassTotals, unit: float, n: float, is_guess: bool
         raise ValueError("y is constant: it has only one class, so there is nothing to explain.")
     if len(totals) == round(n):
         raise ValueError(
-            "Every row of y is a class of its own. If y is a measurement, pass it as numbers."
+            "Every row of y is a class of its own. If y is continuous, pass it as numbers."
         )
     return Labels(totals)
 

@@ -163,11 +163,15 @@ class Estimator(SklearnTransformer, Stored):
     def _is_small(self, source: Source) -> bool:
         return False
 
+    def _finished(self, fitted: dict[str, Any]) -> dict[str, Any]:
+        """The fitted attributes, with any that depend on the final components."""
+        return fitted
+
     def _fit_source(self, source: Source) -> Self:
         with threads.budget(self.n_jobs, self._is_small(source)):
             data = self.survey(source)
             estimate = self.estimate(data)
-            fitted = _describe(data, estimate)
+            fitted = self._finished(_describe(data, estimate))
         for message in estimate.warnings:
             warnings.warn(message, stacklevel=3)
         # One assignment, so that an error or Ctrl-C leaves the earlier fit whole.

@@ -17,14 +17,14 @@ from .._data.sources.table import BLOCK_CELLS, block_rows
 NEAR_MEAN = 100  # standard deviations from zero
 
 
-def project_few(X: Any, mean: Array, components: Array) -> Array | None:
+def project_few(X: Any, mean: Array, components: Array, keeps_type: bool = True) -> Array | None:
     """The projection of a few clean rows of floats, or None. Serving code makes many such calls."""
     if type(X) is not np.ndarray or X.shape[1:] != mean.shape or X.size > BLOCK_CELLS:
         return None
     if X.dtype.char not in "df" or not math.isfinite(np.vdot(X, X)):
         return None
     projected = (X - mean).dot(components.T)
-    return projected if X.itemsize == 8 else projected.astype(np.float32)
+    return projected if X.itemsize == 8 or not keeps_type else projected.astype(np.float32)
 
 
 def project_blocks(

@@ -206,4 +206,8 @@ def map_rows(function: Callable[[Any], Any], X: Any) -> Any:
     meta = function(_no_rows(X))
     if is_frame(X):
         return X.map_partitions(function, meta=meta)
-    return _whole_rows(X).map_blocks(function, chunks=(X.chunks[0], meta.shape[1:]), meta=meta)
+    from dask.array import blockwise
+
+    axes = dict(zip("kl", meta.shape[1:], strict=False))
+    outer, X = "i" + "".join(axes), _whole_rows(X)
+    return blockwise(function, outer, X, "ij", new_axes=axes, concatenate=True, meta=meta)

@@ -1,0 +1,1 @@
+"""Predictive distributions of y given the indices, and how they are fitted."""

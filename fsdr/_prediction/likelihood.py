@@ -1,0 +1,91 @@
+"""Fit a log-linear link to convergence, on the sample or on all the rows."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.typing import Array
+from .._index_model import settings
+from .._index_model.families.base import Family, Link, charge
+from .training import Training
+
+MOST_STEPS = 25
+LENGTHS = 1, 0.3, 0.1, 0.01
+MOST_COEFFICIENTS = 700  # a step costs their cube
+LEAST_STRENGTH = 1e-3  # keeps the logits finite where the classes are separable
+
+
+class Fitted(NamedTuple):
+    rows: Training
+    link: Link
+    hessian: Array
+    df: float
+    loss: float  # an estimate for new rows
+
+
+def _sums(link: Link, z: Array, y: Array, w: Array) -> tuple[Any, ...]:
+    terms, family = link.basis.at(z), link.family
+    found = family.derivatives(link.coef @ terms.T, family.encode(y))
+    return w @ found.loss, (found.score * w) @ terms, found.hessian(terms, w)
+
+
+def _relearnt(link: Link, covariances: Array) -> tuple[Link, float]:
+    """The link under updated penalties, and its degrees of freedom."""
+    strengths, total = link.strengths.copy(), 0.0
+    for shared in link.family.sharing:
+        coef, covariance = link.coef[shared], covariances[shared].mean(axis=0)
+        strengths[shared], df = link.basis.relearn(strengths[shared.start], covariance, coef)
+        total += df * len(coef)
+    strengths[:, 1:] = np.maximum(strengths[:, 1:], LEAST_STRENGTH)
+    return replace(link, strengths=strengths), total
+
+
+def _objective(link: Link, loss: float) -> float:
+    pulls = link.basis.penalty(link.strengths) @ link.coef[:, :, None]
+    return loss + float(np.vdot(pulls, link.coef)) / 2
+
+
+def fit_link(rows: Training, link: Link) -> Fitted:
+    """Newton steps from `link`. Once they are short, each also updates the penalties."""
+    (loss, gradient, hessian), df = rows.sum(partial(_sums, link), len(link.basis)), np.inf
+    for _ in range(MOST_STEPS):
+        step, covariances, size = link.newton_step(hessian, gradient)
+        moved, earlier = replace(link, coef=link.coef + step), df
+        relearnt, df = _relearnt(moved, covariances)
+        if size < 0.3 + 0.1 * df and abs(df - earlier) < 0.1 + 0.03 * df:
+            link, loss = (
+                moved,
+                loss - np.vdot(gradient, step) + np.vdot(step, np.tensordot(hessian, step)) / 2,
+            )
+            break
+        for length in LENGTHS:
+            trial = replace(link, coef=link.coef + length * step)
+            sums = rows.sum(partial(_sums, trial), len(link.basis))
+            if _objective(trial, sums[0]) <= _objective(link, loss):
+                break
+        else:
+            break
+        link, (loss, gradient, hessian) = trial, sums
+        if length == 1 and size < 5 + 0.1 * abs(loss):
+            link = replace(link, strengths=relearnt.strengths)
+    if rows.sample is not rows.unbounded and not rows.reads_all:
+        found = link.family.derivatives(link(rows.z), link.family.encode(rows.sample.y))
+        loss = rows.unbounded.w @ found.loss
+    return Fitted(rows, link, hessian, df, loss + charge(df, rows.n))
+
+
+def best_link(rows: Training, family: Family, zoom: float) -> Fitted:
+    """A linear link, or a curved one if that earns its place."""
+    plane = fit_link(rows, family.start(rows.basis(0)))
+    most = min(zoom * family.most_terms(rows.q, rows.n), MOST_COEFFICIENTS / family.n_functions)
+    if not rows.q or most < 3 * rows.q + 8:
+        return plane
+    curved = fit_link(rows, family.start(rows.basis(zoom, int(most))))
+    return curved if curved.loss < plane.loss - settings.LEAST_GAIN else plane
+
+
+def on_all_rows(fitted: Fitted) -> Link:
+    rows = fitted.rows.on_all_rows()
+    return fit_link(rows, fitted.link).link if rows.reads_all else fitted.link

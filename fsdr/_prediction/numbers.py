@@ -1,0 +1,113 @@
+"""A numeric response is a mean plus a scale times noise, whose shape the residuals show.
+
+The residuals are held out twice over: from the directions, and from the link. So their quantiles
+are those of new rows, and allow for all of the fitting.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.special import logit
+
+from .._core.typing import Array
+from .._index_model import IndexModel, settings
+from .choice import choose
+from .mean import Standardizer, best_mean, fit_mean, ridge_mean
+from .spread import ABSOLUTE_NORMAL, Spread, fit_spread, noise_quantiles
+from .surface import Distribution, Surface, averaged
+from .training import MARGIN, Training, widened
+
+ZOOM = 4.0  # the bumps of a mean that is rich in detail, as a multiple of the search's
+RICH_SHARE = 0.3  # of a basis's terms: a mean with more degrees of freedom needs a finer one
+
+
+@dataclass(frozen=True)
+class Numbers(Distribution):
+    """Each of k columns has its own mean, scale and noise."""
+
+    location: Surface
+    log_scale: Surface
+    logits: Array  # of the probabilities at which the noise's quantiles are known
+    noise: Array  # (k, logits), never falling. It is linear between them, and beyond
+    limits: Array  # (2, k) of the mean
+    atoms: Array  # (2, k): the floor and ceiling of y, or infinity
+    centre: Array  # the surfaces and limits are for (y - centre) / unit
+    unit: Array
+
+    def _location(self, z: Array) -> Array:
+        return np.minimum(np.maximum(self.location(z), self.limits[0]), self.limits[1])
+
+    def mean(self, z: Array, covariance: Array | None) -> Array:
+        return averaged(self._location, z, covariance) * self.unit + self.centre
+
+    def _moments(self, z: Array) -> Array:
+        mean = self._location(z)
+        return np.hstack([mean, mean * mean, np.exp(2 * self.log_scale(z))])
+
+    def _mean_and_scale(self, z: Array, covariance: Array | None) -> tuple[Array, Array]:
+        mean, square, variance = np.hsplit(averaged(self._moments, z, covariance), 3)
+        scale = np.sqrt(variance + ABSOLUTE_NORMAL * np.maximum(square - mean * mean, 0))
+        return mean * self.unit + self.centre, scale * self.unit
+
+    def quantiles(self, levels: Array, z: Array, covariance: Array | None) -> Array:
+        """(n, k, levels)"""
+        mean, scale = self._mean_and_scale(z, covariance)
+        noise = np.array([_linear(logit(levels), self.logits, each)[0] for each in self.noise])
+        return np.clip(mean[..., None] + scale[..., None] * noise, *self.atoms[..., None])
+
+    def log_density(self, y: Array, z: Array, covariance: Array | None) -> Array:
+        """(n, k)"""
+        mean, scale = self._mean_and_scale(z, covariance)
+        pairs = zip(((y - mean) / scale).T, self.noise, strict=True)
+        logits, rates = np.transpose(
+            [_linear(e, knots, self.logits) for e, knots in pairs], (1, 2, 0)
+        )
+        size = np.abs(logits)
+        return np.log(rates / np.maximum(scale, 1e-300)) - size - 2 * np.log1p(np.exp(-size))
+
+
+def _linear(x: Array, knots: Array, values: Array) -> tuple[Array, Array]:
+    """A broken line that goes on beyond its knots, and its slope."""
+    piece = knots[1:-1].searchsorted(x)
+    slope = (np.diff(values) / np.diff(knots))[piece]
+    return values[piece] + slope * (x - knots[piece]), slope
+
+
+def _refined(spread: Spread, standardize: Standardizer, model: IndexModel) -> Spread:
+    """Fit again on all the rows, under weights that follow the scale, and with bumps to suit."""
+    mean, rows = spread.mean, spread.mean.rows.on_all_rows()
+    if mean.basis.is_linear and not rows.reads_all:
+        return spread
+    if mean.basis.is_linear:  # all the rows may show a curve that the sample does not
+        zoom = float(not model.link.basis.is_linear)
+    else:
+        zoom = ZOOM if mean.df > RICH_SHARE * mean.coef.size else 1
+    standardize = standardize.following(spread.log_scale, rows)
+    return fit_spread(fit_mean(rows, standardize, rows.basis(zoom), mean))
+
+
+def fit_numbers(rows: Training, model: IndexModel, most: int) -> tuple[IndexModel, Numbers]:
+    standardize = Standardizer.of(rows)
+    ridge = partial(ridge_mean, standardize=standardize) if rows.sample.is_complete else None
+    model, spread = choose(
+        rows, model, most, lambda each: fit_spread(best_mean(each, standardize)), ridge
+    )
+    mean, log_scale, noise, _ = _refined(spread, standardize, model)
+    rows, basis = mean.rows, mean.basis
+    y, w = standardize(rows.z, rows.sample.y, rows.unbounded.w)
+    ends = np.array([y.min(axis=0), y.max(axis=0)])
+    is_atom = w @ (y == ends[:, None]) > max(settings.LIMIT_SHARE * w.sum(), 2 * w.max())
+    raw = np.array([rows.sample.y.min(axis=0), rows.sample.y.max(axis=0)])
+    margin = np.full(y.shape[1], MARGIN)
+    if basis.is_linear:  # the tighter a straight line, the further it is followed
+        margin /= np.clip(w @ mean.residuals**2 / w.sum(), MARGIN, 1)
+    return model, Numbers(
+        Surface.of(basis, mean.coef, widened(rows.box, margin.max() - MARGIN)),
+        log_scale,
+        *noise_quantiles(noise, rows.unbounded.w),
+        np.where(is_atom, ends, widened(y, margin)),
+        np.where(is_atom, raw, [[-np.inf], [np.inf]]),
+        standardize.centre,
+        standardize.unit,
+    )

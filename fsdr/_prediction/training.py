@@ -1,0 +1,131 @@
+"""The rows that a final link is fitted to, seen through one set of directions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from .._core.typing import Array
+from .._data import Block, Dataset
+from .._index_model import IndexModel
+from .._index_model.newton import Fit
+from .._index_model.outliers import Bounds
+from .._index_model.sample import Reading, Sample
+from .._index_model.smoother import Basis
+
+Term = Callable[[Array, Array, Array], Any]  # of some rows' indices, y and weights
+MARGIN = 0.05  # of a range: how far beyond it a trend is followed
+LEAST_DETAIL = 0.15
+
+
+def widened(values: Array, share: Array | float = MARGIN) -> Array:
+    """The (2, k) ends of the columns' ranges, with a margin."""
+    margin = share * np.ptp(values, axis=0)
+    return np.array([values.min(axis=0) - margin, values.max(axis=0) + margin])
+
+
+def _on_block(term: Term, reading: Reading, B: Array, box: Array, block: Block) -> Any:
+    X, y, w, _ = reading(block)
+    return term(np.clip(X @ B, *box), y, w)
+
+
+def _design_effect(model: IndexModel, units: Array) -> float:
+    """How many rows of one unit it takes to say as much as an independent one."""
+    sample, family = model.sample, model.link.family
+    values = model.link(model.fit.indices(sample))
+    pulls = family.derivatives(values, sample.encoded(family)).score[0] * sample.w
+    return max(np.square(np.bincount(units, pulls)).sum() / (pulls @ pulls + 1e-300), 1)
+
+
+@dataclass(frozen=True)
+class Training:
+    data: Dataset
+    sample: Sample  # whose weights the link is fitted under
+    unbounded: Sample  # the same rows as new ones come, with the outlying ones left as they are
+    units: Array | None  # codes from 0, if rows are held out a unit at a time
+    B: Array  # (p, q) loadings of the sample's columns
+    held_out: Array  # (n, q) indices
+    box: Array  # (2, q): the least and largest that a link reads
+    angles: Array  # by how much each direction may be off
+    reads_all: bool = False  # whether a sum is a pass over the data
+
+    @classmethod
+    def of(cls, data: Dataset, model: IndexModel, heeds_units: bool) -> "Training":
+        sample, units = model.sample, None
+        if heeds_units and sample.units is not None:
+            units = np.unique(sample.units, return_inverse=True)[1]
+            effect, reading = _design_effect(model, units), sample.reading
+            reading = replace(reading, evidence=reading.evidence / effect)
+            sample = replace(sample, w=sample.w / effect, reading=reading)
+        unbounded = sample
+        if sample.outlying.count:
+            far = np.full(len(sample.reading.bounds.low), np.inf)
+            reading = replace(sample.reading, bounds=Bounds(-far, far))
+            (X, _, w, _), rows = reading(sample.block), sample.positions
+            w = sample.w * w[rows] / sample.reading(sample.block)[2][rows]
+            unbounded = replace(sample, X=X[rows], w=w, reading=reading)
+        none = np.empty((0, 0))
+        return cls(data, sample, unbounded, units, none, none, none, none)
+
+    def along(self, fit: Fit, q: int) -> "Training":
+        """Seen through the fit's first q directions."""
+        axes = fit.axes[:, :q]
+        z = fit.indices(self.unbounded) @ axes
+        box = widened(z[self.sample.w > self.unbounded.w / 2])
+        return replace(self, B=fit.B @ axes, held_out=z, box=box, angles=fit.angles[:q])
+
+    def undiscounted(self) -> "Training":
+        """With the outlying rows at their full weight."""
+        return replace(self, sample=self.unbounded)
+
+    def unclamped(self) -> "Training":
+        """With the outlying rows at their full weight, and as far out as they are."""
+        return replace(self.undiscounted(), box=widened(self.held_out))
+
+    def on_columns(self, most: int) -> "Training":
+        """With every column as an index, or else their `most` leading principal components."""
+        X, w = self.unbounded.X, self.unbounded.w / self.unbounded.n
+        B = np.diag(1 / np.maximum(np.sqrt(w @ (X - w @ X) ** 2), 1))
+        if len(B) > most:
+            B = B @ np.linalg.eigh(B @ (X.T * w @ X) @ B)[1][:, -most:]
+        box = np.outer([-np.inf, np.inf], np.ones(B.shape[1]))
+        return replace(self.undiscounted(), B=B, held_out=X @ B, box=box)
+
+    def on_all_rows(self) -> "Training":
+        return replace(self, reads_all=not self.sample.is_complete)
+
+    @cached_property
+    def z(self) -> Array:
+        return np.clip(self.held_out, *self.box)
+
+    @property
+    def q(self) -> int:
+        return self.B.shape[1]
+
+    @property
+    def n(self) -> float:
+        """The independent observations that a sum is worth."""
+        return self.data.n * self.sample.reading.evidence if self.reads_all else self.sample.n
+
+    def sum(self, term: Term, width: int) -> Any:
+        if not self.reads_all:
+            return term(self.z, self.sample.y, self.sample.w)
+        return self.data.sum(partial(_on_block, term, self.sample.reading, self.B, self.box), width)
+
+    @cached_property
+    def covariance(self) -> Array | None:
+        """Of each row's indices, given its observed cells."""
+        sample, missing = self.sample, self.sample.block.missing
+        if missing is None or not self.q:
+            return None
+        directions = sample.reading.to_original(self.B)
+        return sample.encoding.gap_covariance(missing[sample.positions], directions)
+
+    def basis(self, zoom: float, most: int = 1000) -> Basis:
+        """Bumps `zoom` times as many as the search lays out, or none at zero."""
+        if not zoom or not self.q:
+            return Basis.linear(self.q)
+        detail = np.maximum((self.angles[0] + 1e-12) / (self.angles + 1e-12), LEAST_DETAIL) ** 0.4
+        return Basis.curved(self.z, self.n, detail, most, zoom)
