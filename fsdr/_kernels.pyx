@@ -11,6 +11,8 @@ vector exp2 the weights, and a second product adds the weighted values, all in t
 Weights ride in the exponent as logarithms, so they cost nothing. A strip owns its rows of the
 result and one row of partial column sums, which are added in strip order. So threads take strips
 as they fall free, and the bits do not depend on how many threads there are.
+
+The primitives on single rows are cut into a few slabs of rows, which are dealt out in the same way.
 """
 
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
@@ -70,6 +72,8 @@ cdef extern from "_simd/platform.h" nogil:
 
 # Waking a thread costs about as much as this many multiply-adds.
 cdef double WORK_PER_THREAD = 1e6
+# A Gram matrix has a partial sum for each slab, so slabs are few, and a large matrix has one.
+cdef double MOST_SLABS = 8, MOST_SLAB_CELLS = 1 << 20
 # On a busy machine OpenMP waits milliseconds for a thread that has no core. When a call took longer
 # than one thread would have, the process stays serial for this many times what it lost.
 cdef double PATIENCE = 30
@@ -231,25 +235,38 @@ cdef class Cloud:
         return side
 
 
-cdef void run_strips(
-    const pair_job *job, int threads, double *shares, double *scratch, ptrdiff_t size
+ctypedef void (*task)(const void *job, ptrdiff_t number, double *scratch) noexcept nogil
+
+
+cdef void run_tasks(
+    task run, const void *job, ptrdiff_t count, int threads, double *scratch, ptrdiff_t size
 ) noexcept nogil:
+    """Run the tasks in any order. Each thread has `size` doubles of the scratch."""
     global serial_until
-    cdef const kernel_set *chosen = active
-    cdef ptrdiff_t n = job.left.points.rows, m = job.right.points.rows, strip
-    cdef ptrdiff_t strips = (n + STRIP - 1) // STRIP
+    cdef ptrdiff_t number
     if threads == 1 or wall_seconds() < serial_until:
-        for strip in range(strips):
-            chosen.pair_strip(job, strip * STRIP, shares + strip * m, scratch)
+        for number in range(count):
+            run(job, number, scratch)
         return
     cdef double start = wall_seconds(), busy = 0, before, lost
-    for strip in prange(strips, num_threads=threads, schedule="dynamic"):
+    for number in prange(count, num_threads=threads, schedule="dynamic"):
         before = thread_seconds()
-        chosen.pair_strip(job, strip * STRIP, shares + strip * m, scratch + threadid() * size)
+        run(job, number, scratch + threadid() * size)
         busy += thread_seconds() - before
     lost = wall_seconds() - start - busy
     if lost > 0:
         serial_until = wall_seconds() + min(PATIENCE * lost, 1.0)
+
+
+ctypedef struct strip_job:
+    pair_job pairs
+    double *shares
+
+
+cdef void strip_task(const void *job, ptrdiff_t strip, double *scratch) noexcept nogil:
+    cdef const strip_job *strips = <const strip_job *>job
+    cdef double *shares = strips.shares + strip * strips.pairs.right.points.rows
+    active.pair_strip(&strips.pairs, strip * STRIP, shares, scratch)
 
 
 def pair_product(left, right, values, int threads=1):
@@ -274,6 +291,8 @@ def pair_product(left, right, values, int threads=1):
     cdef double work = <double>n * m * (d + c + k + 10) / (1 + job.triangle)
     threads = <int>max(1, min(threads, strips, work / WORK_PER_THREAD))
     cdef Scratch scratch = allocate(threads * size), shares = allocate(strips * m)
+    cdef strip_job each_strip
+    each_strip.shares = shares.data
     cdef double *total
     cdef ptrdiff_t index, strip, j
     with nogil:
@@ -283,7 +302,8 @@ def pair_product(left, right, values, int threads=1):
             job.values = inputs.at(index)
             job.product = product.at(index)
             job.row_sums = row_sums.at(index).data
-            run_strips(&job, threads, shares.data, scratch.data, size)
+            each_strip.pairs = job
+            run_tasks(strip_task, &each_strip, strips, threads, scratch.data, size)
             total = column_sums.at(index).data
             for strip in range(strips):
                 for j in range(strip * STRIP * job.triangle, m):
@@ -313,57 +333,115 @@ def wave_sums(points, frequencies, values):
     return result
 
 
-def bumps(points, centres, precisions):
-    cdef Stack x = as_stack(points, 2), c = as_stack(centres, 2), p = as_stack(precisions, 2)
-    require(x.first.columns == c.first.columns == p.first.columns and p.first.rows == c.first.rows)
-    result = np.empty((x.first.rows, c.first.rows))
-    cdef Stack out = as_stack(result, 2)
-    cdef Scratch scratch = allocate(bump_scratch(c.first.rows, c.first.columns))
+# A primitive on slabs of rows. How they are cut depends on the work alone, and not on the threads.
+ctypedef struct slab_job:
+    matrix rows, first, second, out
+    double *vector
+    ptrdiff_t length
+
+
+cdef matrix slab(matrix whole, const slab_job *job, ptrdiff_t number) noexcept nogil:
+    whole.data += number * job.length * whole.stride
+    whole.rows = min(job.length, whole.rows - number * job.length)
+    return whole
+
+
+cdef ptrdiff_t cut_slabs(slab_job *job, double work_per_row) noexcept:
+    """Set the slabs' length, and return their number."""
+    cdef ptrdiff_t n = job.rows.rows
+    cdef ptrdiff_t count = <ptrdiff_t>min(MOST_SLABS, n * work_per_row / WORK_PER_THREAD, n / STRIP)
+    count = max(1, count - count % 2)
+    job.length = max(1, (n + count - 1) // count)
+    return max(1, (n + job.length - 1) // job.length)
+
+
+cdef int run_slabs(task run, slab_job *job, ptrdiff_t count, int threads, ptrdiff_t size) except -1:
+    threads, size = <int>max(1, min(threads, count)), (size + 7) // 8 * 8
+    cdef Scratch scratch = allocate(threads * size)
     with nogil:
-        active.bumps(x.first, c.first, p.first, out.first, scratch.data)
+        run_tasks(run, job, count, threads, scratch.data, size)
+    return 0
+
+
+cdef void bumps_task(const void *given, ptrdiff_t k, double *scratch) noexcept nogil:
+    cdef const slab_job *job = <const slab_job *>given
+    active.bumps(slab(job.rows, job, k), job.first, job.second, slab(job.out, job, k), scratch)
+
+
+def bumps(points, centres, precisions, int threads=1):
+    cdef Stack x = as_stack(points, 2), c = as_stack(centres, 2), p = as_stack(precisions, 2)
+    cdef ptrdiff_t m = c.first.rows, d = c.first.columns
+    require(x.first.columns == d == p.first.columns and p.first.rows == m)
+    result = np.empty((x.first.rows, m))
+    cdef Stack out = as_stack(result, 2)
+    cdef slab_job job = slab_job(x.first, c.first, p.first, out.first, NULL, 0)
+    run_slabs(bumps_task, &job, cut_slabs(&job, m * (3 * d + 16)), threads, bump_scratch(m, d))
     return result
 
 
-def gram(left, right, weights=None):
+cdef void gram_task(const void *given, ptrdiff_t k, double *scratch) noexcept nogil:
+    """Each slab has a result of its own, and they lie one after another."""
+    cdef const slab_job *job = <const slab_job *>given
+    cdef matrix out = job.out
+    cdef double *weights = job.vector + k * job.length if job.vector else NULL
+    out.data += k * out.rows * out.columns
+    active.gram(slab(job.rows, job, k), slab(job.first, job, k), weights, out, scratch)
+
+
+def gram(left, right, weights=None, int threads=1):
     cdef bint batched = left.ndim == 3
     cdef Stack a = as_stack(left, 2, batched)
     cdef Stack b = a if right is left else as_stack(right, 2, batched)
     cdef Stack w = ABSENT if weights is None else as_stack(weights, 1, batched)
     require(a.count == b.count and a.first.rows == b.first.rows)
     require(weights is None or (w.count == a.count and w.first.columns == a.first.rows))
-    result = np.empty(left.shape[:batched] + (a.first.columns, b.first.columns))
-    cdef Stack out = as_stack(result, 2, batched)
-    cdef Scratch scratch = allocate(gram_scratch(a.first.columns, b.first.columns))
-    cdef ptrdiff_t i
-    with nogil:
-        for i in range(a.count):
-            active.gram(a.at(i), b.at(i), w.at(i).data, out.at(i), scratch.data)
-    return result
+    cdef ptrdiff_t rows = a.first.columns, columns = b.first.columns, i, count = 1
+    cdef slab_job job = slab_job(a.first, b.first, b.first, b.first, NULL, a.first.rows)
+    if not batched and rows * columns <= MOST_SLAB_CELLS:
+        count = cut_slabs(&job, rows * (columns + 8) / (2.0 if a is b else 1.0))
+    result = np.empty((a.count * count, rows, columns))
+    cdef Stack out = as_stack(result, 2, True)
+    for i in range(a.count):
+        job.rows, job.first, job.vector, job.out = a.at(i), b.at(i), w.at(i).data, out.at(i)
+        run_slabs(gram_task, &job, count, threads, gram_scratch(rows, columns))
+    return result if batched else result[0] if count == 1 else result.sum(axis=0)
 
 
-def project(points, origin, directions):
+cdef void project_task(const void *given, ptrdiff_t k, double *scratch) noexcept nogil:
+    cdef const slab_job *job = <const slab_job *>given
+    cdef matrix rows = slab(job.rows, job, k)
+    active.project(rows, job.vector, job.first, False, slab(job.out, job, k), scratch)
+
+
+def project(points, origin, directions, int threads=1):
     cdef bint batched = points.ndim == 3
-    cdef Stack x = as_stack(points, 2, batched), o = as_stack(origin, 1, batched)
-    cdef Stack b = as_stack(directions, 2, batched)
-    require(x.count == o.count == b.count and x.first.columns == o.first.columns == b.first.rows)
-    result = np.empty(points.shape[:batched] + (x.first.rows, b.first.columns))
+    cdef Stack x = as_stack(points, 2, batched), b = as_stack(directions, 2, batched)
+    cdef Stack o = ABSENT if origin is None else as_stack(origin, 1, batched)
+    cdef ptrdiff_t d = b.first.rows, k = b.first.columns, i
+    require(x.count == b.count and x.first.columns == d)
+    require(origin is None or (o.count == x.count and o.first.columns == d))
+    result = np.empty(points.shape[:batched] + (x.first.rows, k))
     cdef Stack out = as_stack(result, 2, batched)
-    cdef Scratch scratch = allocate(project_scratch(b.first.rows, b.first.columns))
-    cdef ptrdiff_t i
-    with nogil:
-        for i in range(x.count):
-            active.project(x.at(i), o.at(i).data, b.at(i), False, out.at(i), scratch.data)
+    cdef slab_job job
+    for i in range(x.count):
+        job = slab_job(x.at(i), b.at(i), b.at(i), out.at(i), o.at(i).data, 0)
+        run_slabs(project_task, &job, cut_slabs(&job, d * (k + 8)), threads, project_scratch(d, k))
     return result
 
 
-def leverages(points, root):
+cdef void leverages_task(const void *given, ptrdiff_t k, double *scratch) noexcept nogil:
+    cdef const slab_job *job = <const slab_job *>given
+    active.project(slab(job.rows, job, k), NULL, job.first, True, slab(job.out, job, k), scratch)
+
+
+def leverages(points, root, int threads=1):
     cdef Stack x = as_stack(points, 2), b = as_stack(root.T, 2)
-    require(x.first.columns == b.first.rows)
+    cdef ptrdiff_t d = b.first.rows, k = b.first.columns
+    require(x.first.columns == d)
     result = np.zeros((x.first.rows, 1))
     cdef Stack out = as_stack(result, 2)
-    cdef Scratch scratch = allocate(project_scratch(b.first.rows, b.first.columns))
-    with nogil:
-        active.project(x.first, NULL, b.first, True, out.first, scratch.data)
+    cdef slab_job job = slab_job(x.first, b.first, b.first, out.first, NULL, 0)
+    run_slabs(leverages_task, &job, cut_slabs(&job, d * k / 2.0), threads, project_scratch(d, k))
     return result[:, 0]
 
 

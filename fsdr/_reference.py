@@ -1,7 +1,8 @@
 """The numerical primitives in blocked NumPy: the fallback backend, and the native one's oracle.
 
 ``_kernels.pyx`` has the same functions, and these docstrings are the contract of both.
-Arguments may have any layout; results are fresh C-ordered float64 arrays.
+Arguments may have any layout; results are fresh C-ordered float64 arrays, which do not depend on
+``threads``.
 """
 
 from __future__ import annotations
@@ -48,7 +49,7 @@ def pair_product(
     With ``right=None``, W is the upper triangle of ``left`` against itself with its diagonal
     halved, so that ``W + W.T`` is the whole symmetric matrix.
 
-    All arrays may share one leading batch axis. The result does not depend on ``threads``.
+    All arrays may share one leading batch axis.
     Scratch memory is of order ``len(u) * len(v) / 128``: pass a few thousand rows at a time.
     """
     if values.ndim == 3:
@@ -121,7 +122,7 @@ def wave_sums(points: Array, frequencies: Array, values: Array) -> Array:
     return total.reshape(2 * m, k)
 
 
-def bumps(points: Array, centres: Array, precisions: Array) -> Array:
+def bumps(points: Array, centres: Array, precisions: Array, threads: int = 1) -> Array:
     """Return ``exp(-precision . (point - centre)^2 / 2)``: (n, d), (m, d), (m, d) -> (n, m)."""
     pulls = precisions * centres
     terms = np.column_stack([points, points * points, np.ones(len(points))])
@@ -129,7 +130,7 @@ def bumps(points: Array, centres: Array, precisions: Array) -> Array:
     return np.exp(np.clip(exponents, _LEAST_EXPONENT, 0, out=exponents), out=exponents)
 
 
-def gram(left: Array, right: Array, weights: Array | None = None) -> Array:
+def gram(left: Array, right: Array, weights: Array | None = None, threads: int = 1) -> Array:
     """Return ``left.T @ diag(weights) @ right``: (n, a), (n, b), (n,) -> (a, b).
 
     Weights may be negative. Passing one array as both sides saves up to half the work.
@@ -138,15 +139,15 @@ def gram(left: Array, right: Array, weights: Array | None = None) -> Array:
     return left.swapaxes(-1, -2) @ (right if weights is None else right * weights[..., None])
 
 
-def project(points: Array, origin: Array, directions: Array) -> Array:
+def project(points: Array, origin: Array | None, directions: Array, threads: int = 1) -> Array:
     """Return ``(points - origin) @ directions``: (n, d), (d,), (d, k) -> (n, k).
 
     All arrays may share one leading batch axis.
     """
-    return (points - origin[..., None, :]) @ directions
+    return (points if origin is None else points - origin[..., None, :]) @ directions
 
 
-def leverages(points: Array, root: Array) -> Array:
+def leverages(points: Array, root: Array, threads: int = 1) -> Array:
     """Return the squared length of ``root @ point``: (n, d), (k, d) -> (n,)."""
     projected = points @ root.T
     return np.einsum("ij,ij->i", projected, projected)

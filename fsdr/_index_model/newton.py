@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import kernels
 from .._core.typing import Array
 from . import settings
 from .families.base import Link, Refit
 from .prior import Prior
+from .products import gram, leverages, times
 from .sample import Sample
 from .settings import Schedule
 
@@ -34,6 +34,8 @@ class Fit:
     df: Array | None = None  # (q,) effective numbers of loadings
     error: float = np.inf  # the last step in sampling errors, or zero if steps no longer pay
     squares: Array | None = None  # as in `Refit`
+    # The part of `loss` for offsets that lag behind the steps, or that the link has turned against.
+    hidden_cost: float = 0.0
 
     @property
     def q(self) -> int:
@@ -68,7 +70,7 @@ class Regression(NamedTuple):
 
     def sums(self) -> tuple[Array, Array]:
         """The gradient (q, p) and Hessians (q, p, p)."""
-        gram, rest = kernels().gram, self.rest
+        rest = self.rest
         return self.pull @ rest, np.array([gram(rest, rest, weights) for weights in self.weights])
 
 
@@ -137,8 +139,8 @@ def _step(
         gain = 1 / np.maximum(1 - variance * weights, 0.2)
         weights *= gain
         pull = score * gain - weights * offset
-    cross = kernels().gram(terms, X, refit.weights)
-    rest = X - terms @ basis.regress(refit.gram, cross, refit.weights.sum() / sample.n)
+    cross = gram(terms, X, refit.weights)
+    rest = X - times(terms, basis.regress(refit.gram, cross, refit.weights.sum() / sample.n))
     gradient, hessian = Regression(rest, pull, weights).sums()
     span = (z.T * (w / sample.n) @ X).T
     gradient += pull @ z @ span.T
@@ -155,7 +157,7 @@ def _step(
     if variance is None:
         df = np.full(q, p - q)
         return _Step(change, moves, weights, prior, offset, offset, information, df, 0.0)
-    variance = np.array([kernels().leverages(rest, each) for each in root])
+    variance = np.array([leverages(rest, each) for each in root])
     leverage = variance * weights
     variance /= np.maximum(1 - leverage, 0.05)
     own = variance * (pull - weights * (moves + change @ span @ z.T))
@@ -163,11 +165,6 @@ def _step(
     own = np.minimum(np.maximum(own, -settings.LARGEST_OFFSET), settings.LARGEST_OFFSET)
     df, optimism = leverage.sum(axis=1), float(np.vdot(score, offset))
     return _Step(change, moves, weights, prior, own, variance, information, df, optimism)
-
-
-def _hidden_cost(df: float, optimism: float, n: float) -> float:
-    """Offsets that lag behind the steps, or that the link has turned against, hide some cost."""
-    return max(df - optimism, 0) / max(1 - df / n, 0.2)
 
 
 def _normalised(sample: Sample, fit: Fit, B: Any, offset: Any) -> Fit:
@@ -191,11 +188,12 @@ def refine(sample: Sample, fit: Fit, schedule: Schedule) -> Fit:
         covariance, push = sample.covariance(step.change.T), step.weights * step.moves
         lengths, size = stepper.lengths(covariance, step.moves, push)
         df = max(step.df.sum(), unseen_df * (done == 1))
-        loss = refit.loss + _hidden_cost(df, step.optimism, sample.n)
+        hidden_cost = max(df - step.optimism, 0) / max(1 - df / sample.n, 0.2)
+        loss = refit.loss + hidden_cost
         error = (size / (q * max(1, p - q))) ** 0.5
         fit = Fit(
             fit.B, refit.link, step.prior, fit.offset, loss, step.information, step.df, error,
-            refit.squares,
+            refit.squares, hidden_cost,
         )  # fmt: skip
         # A step of one sampling error changes the loss by about half the degrees of freedom.
         if best and loss > best.loss + settings.SLACK + df:
@@ -206,12 +204,14 @@ def refine(sample: Sample, fit: Fit, schedule: Schedule) -> Fit:
             fit = _normalised(sample, best, B, offset)
             stepper.restart()
             continue
-        stalls += bool(best and error > 1 and loss > best.loss - settings.LEAST_SHARE * abs(loss))
+        # Whole steps that gain nothing show that the model's misfit outweighs its sampling error.
+        if best and error > 1 and lengths.min() >= 0.3:
+            stalls += loss > best.loss - settings.LEAST_SHARE * abs(loss)
         if stalls > 1 and done > 3:
             return replace(fit, error=0.0)
         best, variance = fit, step.variance
         offset = fit.offset + np.minimum(
-            lengths, settings.DAMP if done > 1 and not stepper.is_exact else 1
+            lengths, settings.OFFSET_DAMPING if done > 1 and not stepper.is_exact else 1
         ) * (step.offset.T - fit.offset)
         fit = _normalised(sample, fit, fit.B + step.change.T * lengths, offset)
         if error <= schedule.tolerance and done >= schedule.least:
@@ -227,6 +227,7 @@ def refit_link(sample: Sample, fit: Fit, steps: int = 1) -> Fit:
         refit = link.family.refit(link, terms, y, sample.w)
         link = refit.link
     score = refit.derivatives.through(link.slopes(terms))[0]
-    optimism = float((score * sample.w * np.transpose(fit.offset)).sum())
-    hidden = 0 if fit.df is None else _hidden_cost(fit.df.sum(), optimism, sample.n)
-    return replace(fit, link=link, loss=refit.loss + hidden, squares=refit.squares)
+    optimism, hidden_cost = (score * sample.w * np.transpose(fit.offset)).sum(), fit.hidden_cost
+    if optimism < 0 and fit.df is not None:
+        hidden_cost = max(hidden_cost, fit.df.sum() - optimism)
+    return replace(fit, link=link, loss=refit.loss + hidden_cost, squares=refit.squares)

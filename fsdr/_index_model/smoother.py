@@ -11,6 +11,7 @@ import numpy as np
 
 from .._backend import kernels
 from .._core.typing import Array
+from .products import bumps, gram, times
 
 # The widths of the coarse, medium and fine bumps and their numbers for 500 rows, by dimension.
 _SCALES = {
@@ -20,7 +21,8 @@ _SCALES = {
 }
 # With several indices, the leading one also gets fine bumps of its own.
 _LEADING_WIDTH, _LEADING_COUNT = 0.35, 14
-_LATTICE_WIDTH = 0.8
+_LATTICE_WIDTH = 0.8  # the narrowest bump, in steps of the lattice
+_LEAST_RANGE = 0.1  # of nine tenths of the rows. With less, an index is a rare flag and is linear
 _CANDIDATE_CENTRES = 2_000
 _JITTER = 1e-3  # keeps the prior of wide, overlapping bumps well conditioned
 # The groups of terms: constant, linear, coarse, medium, the leading index's, and fine.
@@ -95,6 +97,7 @@ class Basis:
         gaps = np.diff(np.sort(t.T)[:, len(t) // 20 : len(t) - len(t) // 20])
         step = (gaps * gaps).sum(axis=1) / (gaps.sum(axis=1) + 1e-12)
         precisions = np.minimum(precisions, 1 / (_LATTICE_WIDTH * step + 1e-3) ** 2)
+        precisions *= gaps.sum(axis=1) > _LEAST_RANGE
         group = np.arange(len(sizes)).repeat(sizes)[: max(most, 1 + q)]
         return Basis(centres[: len(group)], precisions[group], group)
 
@@ -108,7 +111,7 @@ class Basis:
     @cached_property
     def roughness(self) -> Array:
         """The prior's precision at unit strengths: the kernel between the centres of a group."""
-        roughness = kernels().bumps(self.centres, self.centres, self.precisions)
+        roughness = bumps(self.centres, self.centres, self.precisions)
         roughness *= self.group == self.group[:, None]
         plain = 1 + self.centres.shape[1]
         roughness[:plain, :plain] = np.eye(plain)
@@ -128,7 +131,7 @@ class Basis:
         if self.is_linear:
             terms = np.ones((len(z), len(self)))
         else:
-            terms = kernels().bumps(_squash(z), self.centres, self.precisions)
+            terms = bumps(_squash(z), self.centres, self.precisions)
         terms[:, 1 : 1 + z.shape[1]] = z
         return terms
 
@@ -140,7 +143,7 @@ class Basis:
             return linear.repeat(n, axis=2)
         rates = self.precisions.T[:, None] * coef
         moments = np.concatenate([rates * self.centres.T[:, None], rates]).reshape(-1, m)
-        pulls, sums = (moments @ terms.T).reshape(2, q, k, n)
+        pulls, sums = np.ascontiguousarray(times(terms, moments.T).T).reshape(2, q, k, n)
         half = terms.T[1 : 1 + q, None] / 2
         pulls -= sums * (2 * np.arcsinh(half))
         pulls /= np.sqrt(1 + half * half)
@@ -151,14 +154,14 @@ class Basis:
         """The penalty matrix, or one for each row of `strengths`."""
         return self.roughness * strengths[..., None, self.group]
 
-    def regress(self, gram: Array, cross: Array, weight: float = 1.0) -> Array:
+    def regress(self, squares: Array, cross: Array, weight: float = 1.0) -> Array:
         """Coefficients (m, k) under the first penalties, for rows of this typical weight."""
-        root = inverse_root(gram + weight * self._first_penalty)
+        root = inverse_root(squares + weight * self._first_penalty)
         return root.T @ (root @ cross)
 
     def mean_coef(self, terms: Array, columns: Array, w: Array) -> Array:
         """Coefficients (m, k) of the columns' means given the indices."""
-        return self.regress(kernels().gram(terms, terms, w), kernels().gram(terms, columns, w))
+        return self.regress(gram(terms, terms, w), gram(terms, columns, w))
 
     def relearn(self, strengths: Array, covariance: Array, coef: Array) -> tuple[Array, float]:
         """One Fellner-Schall update of the strengths; also the fit's degrees of freedom.
@@ -181,10 +184,10 @@ def smooth(indices: Array, targets: Array, w: Array, new_indices: Array) -> Arra
     z, mean = (indices - centre) / scale, w @ targets / len(w)
     basis, strengths = Basis.curved(z, len(w)) if q else Basis.linear(0), FIRST_STRENGTHS
     terms, centred = basis.at(z), targets - mean
-    gram, cross = kernels().gram(terms, terms, w), kernels().gram(terms, centred, w)
+    squares, cross = gram(terms, terms, w), gram(terms, centred, w)
     total = w @ centred**2
     for _ in range(6):
-        root = inverse_root(gram + basis.penalty(strengths))
+        root = inverse_root(squares + basis.penalty(strengths))
         explained = root @ cross
         noise = np.maximum(total - (explained**2).sum(axis=0), 1e-9 * total + 1e-300) / len(w)
         coef = explained.T @ root

@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import fdtrc, stdtr
 
-from .._backend import kernels
 from .._core.typing import Array
 from .._data import Block, Dataset
 from .._data.design import ScoreSums
 from .._index_model import IndexModel
 from .._index_model.families.base import Link
 from .._index_model.families.least_squares import LeastSquares
+from .._index_model.products import gram, leverages
 from .._index_model.sample import Reading
 from .._index_model.smoother import Basis, inverse_root
 
@@ -82,7 +82,7 @@ class _Tester:
         hessian = np.empty((q, rank, q, rank))
         for a, b in combinations_with_replacement(range(q), 2):
             weights = w * rows.information[a, b]
-            hessian[a, :, b] = hessian[b, :, a] = kernels().gram(rows.design, rows.design, weights)
+            hessian[a, :, b] = hessian[b, :, a] = gram(rows.design, rows.design, weights)
         totals = np.array([w.sum(), *(rows.residuals @ w)])
         return (
             (rows.score * w) @ rows.design,
@@ -99,8 +99,7 @@ class _Tester:
         trace = np.einsum("aan->n", rows.information)
         score = rows.score - np.einsum("abn,bn->an", rows.information, step @ rows.design.T)
         leverage = sum(
-            rows.information[a, a]
-            * kernels().leverages(rows.design, root[:, a * rank : (a + 1) * rank])
+            rows.information[a, a] * leverages(rows.design, root[:, a * rank : (a + 1) * rank])
             for a in range(q)
         )
         counts = block.w**2 / block.variance_weights

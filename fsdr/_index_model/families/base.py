@@ -10,9 +10,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ..._backend import kernels
 from ..._core.typing import Array
 from .. import settings
+from ..products import gram
 from ..smoother import FIRST_STRENGTHS, Basis, inverse_root
 
 
@@ -35,10 +35,10 @@ class Derivatives(NamedTuple):
         """The information in the coefficients: (k, m, k, m), or its diagonal blocks."""
         k, m, weights = len(self.score), terms.shape[1], self.information * w
         if weights.ndim == 2:
-            return np.array([kernels().gram(terms, terms, each) for each in weights])
+            return np.array([gram(terms, terms, each) for each in weights])
         blocks = np.empty((k, m, k, m))
         for a, b in combinations_with_replacement(range(k), 2):
-            blocks[a, :, b] = blocks[b, :, a] = kernels().gram(terms, terms, weights[a, b])
+            blocks[a, :, b] = blocks[b, :, a] = gram(terms, terms, weights[a, b])
         return blocks
 
 
@@ -61,7 +61,7 @@ class Link:
 
     def moved_to(self, basis: Basis, z: Array, values: Array, w: Array) -> "Link":
         """The link on another basis that best matches its `values` at the indices z."""
-        terms, gram, strengths = basis.at(z), kernels().gram, self.strengths
+        terms, strengths = basis.at(z), self.strengths
         coef = basis.regress(gram(terms, terms, w), gram(terms, values.T, w), 0.03).T
         if basis.centres.shape[1] != self.basis.centres.shape[1] or self.basis.is_linear:
             # A group that had dropped out gets another chance.
@@ -121,7 +121,7 @@ class Family:
     # Whether a linear link in several indices is a model of its own, as it is for classes.
     has_linear_planes: ClassVar[bool] = False
     has_known_dispersion: ClassVar[bool] = False  # as counts and classes have
-    least_strength: ClassVar[float] = 1e-6  # of a penalty
+    least_strength: ClassVar[Any] = 1e-6  # of a penalty, or of each from the linear terms on
 
     @property
     def n_functions(self) -> int:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._backend import kernels
 from ..._core.typing import Array
+from ..products import gram
 from ..smoother import inverse_root
 from ..targets import Targets
 from .base import Derivatives, Family, Link, Refit, charge
@@ -45,7 +45,7 @@ class LeastSquares(Family):
         return Derivatives(loss, score, np.ones((1, 1)))
 
     def refit(self, link: Link, terms: Array, y: Array, w: Array) -> Refit:
-        basis, n, k, gram = link.basis, w.sum(), y.shape[1], kernels().gram
+        basis, n, k = link.basis, w.sum(), y.shape[1]
         squares = gram(terms, terms, w)
         root = inverse_root(squares + basis.penalty(link.strengths[0]))
         explained = root @ gram(terms, y, w)

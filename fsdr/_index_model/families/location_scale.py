@@ -6,9 +6,9 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.special import ndtri
 
-from ..._backend import kernels
 from ..._core.typing import Array
 from .. import settings
+from ..products import gram, leverages
 from ..smoother import FIRST_STRENGTHS, Basis, inverse_root
 from ..targets import Ranks, Targets
 from .base import Derivatives, Family, Link, Refit, charge
@@ -48,6 +48,8 @@ class LocationScale(Family):
     heights: Array  # the coefficients of g's terms
     noise: Student
 
+    # g has variance one. Taller bumps could only magnify the held-out offsets, which hold y.
+    least_strength = np.array([1e-6, 1e-3, 0.01, 0.1, 0.1])
     _largest_score: ClassVar[float] = 12.0  # bounds one row's pull on the scale
 
     @property
@@ -82,7 +84,7 @@ class LocationScale(Family):
 
     def _fit_mean(self, link: Link, terms: Array, y: Encoded, w: Array, inverse: Array) -> _MeanFit:
         """One Newton step in g and the mean together."""
-        gram, coef = kernels().gram, link.coef[0]
+        coef = link.coef[0]
         residual = y.terms @ self.heights - terms @ coef
         slope, curvature = self.noise.slope(residual * inverse, y.censoring)
         pull, weights = w * slope * inverse, w * curvature * inverse**2
@@ -93,7 +95,7 @@ class LocationScale(Family):
         change = self._step_heights(y, w, hessian, pull @ y.terms - half @ cross)
         step = (half + cross @ change) @ root
         moved = y.terms @ change - terms @ step
-        variance = kernels().leverages(terms, root)
+        variance = leverages(terms, root)
         own = variance * (pull + weights * moved) / np.maximum(1 - variance * weights, 1e-4)
         return _MeanFit(
             self.heights + change, coef + step, residual + moved + own, weights, squares, root
@@ -111,7 +113,7 @@ class LocationScale(Family):
             log_scale + np.log(max(w @ (slope * e) / (w @ y.is_exact), least)) / 2
         )
         information = self._scale_information(e, curvature, y)
-        squares = kernels().gram(terms, terms, w * information)
+        squares = gram(terms, terms, w * information)
         root = inverse_root(squares + link.basis.penalty(link.strengths[1]))
         for _ in range(2):
             e = residual * np.exp(-log_scale)
@@ -254,7 +256,7 @@ class Transformation(LocationScale):
         rate = np.maximum(y.rates @ self.heights, 1e-6)
         pull, prior = w * y.is_exact / rate, np.full(len(self.heights), _RAMP_PRECISION)
         prior[0] = 1e-6
-        hessian += kernels().gram(y.rates, y.rates, pull / rate)
+        hessian += gram(y.rates, y.rates, pull / rate)
         hessian.flat[:: len(prior) + 1] += prior + 1e-10 * hessian.max()
         root = inverse_root(hessian)
         step = root @ (pull @ y.rates - gradient - prior * self.heights) @ root

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from ..._backend import kernels
 from ..._core.typing import Array
 from ..._data import Dataset
 from .. import settings
@@ -14,10 +13,15 @@ from ..families.least_squares import LeastSquares
 from ..gaps import GapWeights
 from ..newton import Fit, refine, refit_link
 from ..prior import Prior
+from ..products import gram
 from ..sample import Sample
 from ..smoother import Basis
 from .residual_test import BUCKETS, Evidence, ResidualSums, buckets_of
 from .starts import peak_start, smooth_starts
+
+
+def search_rows(rank: int) -> int:
+    return max(settings.SEARCH_ROWS, settings.SEARCH_ROWS_PER_COLUMN * rank)
 
 
 def lowest(*fits: Fit) -> Fit:
@@ -35,6 +39,11 @@ class InSample:
     def is_independent(self) -> bool:
         return not self.heeds_units or self.sample.units is None
 
+    @property
+    def _is_large(self) -> bool:
+        """Whether a part of these rows has been searched already."""
+        return len(self.sample.w) > 1.5 * search_rows(self.sample.Z.shape[1])
+
     @cached_property
     def _emphasised(self) -> Array:
         return self.sample.T * self.sample.targets.emphasis
@@ -46,9 +55,7 @@ class InSample:
     @cached_property
     def _linear_starts(self) -> Array:
         T = self._emphasised[:, : None if self.families[0].has_linear_planes else 1]
-        return np.linalg.svd(kernels().gram(self.sample.Z, T, self.sample.w), full_matrices=False)[
-            0
-        ]
+        return np.linalg.svd(gram(self.sample.Z, T, self.sample.w), full_matrices=False)[0]
 
     def whitened(self, B: Array) -> Array:
         return self.sample.reading.root.T @ B
@@ -133,22 +140,27 @@ class InSample:
 
     def polish(self, rough: Fit, source: Fit) -> Fit:
         """Refine rough directions under the family of `source`, laying out the bumps twice."""
+        if self._is_large or rough.q > settings.RACED_DIMENSION:
+            return refine(self.sample, self.relaid(rough, source), settings.DIRECT)
         fit = refine(self.sample, self.relaid(rough, source), settings.ROUGH)
         return refine(self.sample, self.relaid(fit), settings.TRIAL)
 
-    def race(self, starts: list[Array]) -> Fit:
+    def race(self, starts: list[Array], incumbent: Fit) -> Fit:
         """Give every start a few least-squares steps, and the best one the rest."""
         sample, fits = self.sample, list[Fit]()
+        if incumbent.squares is not None:  # or the rows of large variance would decide
+            w = sample.w / (incumbent.squares[1] + np.median(incumbent.squares[1]))
+            sample = sample.reweighted(w * (sample.n / w.sum()))
         family = LeastSquares.of(sample.targets, learns=False)
         is_wide = sample.n < 30 * sample.X.shape[1]
+        heat = settings.HEAT._replace(holds_out=is_wide)
         for B in map(self.loadings, starts):
             if not any(self._is_near(B, fit.B) for fit in fits):
-                link = family.start(Basis.curved(sample.X @ B, self.sample.n))
-                start = Fit(B, link, Prior.flat(B.T.shape, learns=is_wide))
-                fits.append(refine(sample, start, settings.HEAT))
+                link = family.start(Basis.curved(sample.X @ B, sample.n, most=settings.RACED_TERMS))
+                fits.append(refine(sample, Fit(B, link, Prior.flat(B.T.shape, is_wide)), heat))
         best = lowest(*fits)
         if best.error > 2 * settings.FINAL.tolerance:
-            best = refine(sample, self.relaid(best), settings.FINAL)
+            best = refine(sample, self.relaid(best), settings.FINAL._replace(holds_out=is_wide))
         return best
 
     def _linear(self, family: Family, B: Array, schedule: settings.Schedule | None = None) -> Fit:
@@ -223,19 +235,16 @@ class InSample:
 
     def curve(self, fit: Fit, evidence: Evidence) -> Fit:
         """The best fit of the same dimension with a curved link."""
-        rough = fit
-        if fit.q == 1:
-            starts = [self.whitened(fit.B), *(start[:, :1] for start in self._starts)]
-            rough = self.race(
-                [
-                    *starts,
-                    evidence.directions[:, :1],
-                    peak_start(self.sample, self.sample.T[:, 0])[:, :1],
-                ]
-            )
-            if self._is_near(rough.B, fit.B) and fit.angles[0] < 0.1:
-                rough = fit
-        return self.polish(rough, fit)
+        if fit.q > 1 or fit.angles[0] < (
+            settings.DOUBTFUL_ANGLE if self._is_large else settings.SURE_ANGLE
+        ):
+            return self.polish(fit, fit)
+        peaks = peak_start(self.sample, self.sample.T[:, 0])
+        starts = [self.whitened(fit.B), *self._starts, evidence.directions, peaks]
+        rough = self.race([start[:, :1] for start in starts], fit)
+        return self.polish(
+            fit if self._is_near(rough.B, fit.B) and fit.angles[0] < 0.1 else rough, fit
+        )
 
     def extend_linear(self, fit: Fit) -> Fit:
         """A linear fit with one more direction, from the leading ones of the classes' means."""
@@ -245,9 +254,10 @@ class InSample:
         """The best fit with one more direction."""
         known, q = self.whitened(fit.B @ fit.axes), fit.q + 1
         starts = [np.column_stack([known, direction]) for direction in evidence.directions.T]
-        if q <= 3:
-            starts += [start[:, :q] for start in self._starts]
-        return self.polish(self.race(starts), fit)
+        if q > settings.RACED_DIMENSION or self._is_large:
+            B = self.loadings(starts[0])
+            return self.polish(Fit(B, fit.link, Prior.flat(B.T.shape)), fit)
+        return self.polish(self.race(starts + [start[:, :q] for start in self._starts], fit), fit)
 
     def adopt(self, fit: Fit, is_carried: bool = True) -> Fit:
         """Refine a fit on a fresh layout, by default one that comes from fewer rows."""
@@ -258,7 +268,11 @@ class InSample:
     def _zoomed(self, fit: Fit) -> Fit:
         """Try finer bumps, if the finest are in use."""
         link = fit.link
-        if link.basis.is_linear or fit.q > 2 or link.strengths[:, -1].min() > settings.ACTIVE:
+        if (
+            link.basis.is_linear
+            or fit.q > 2
+            or link.strengths[:, -1].min() > settings.ACTIVE_STRENGTH
+        ):
             return fit
         finer = refine(self.sample, self.relaid(fit, zoom=settings.ZOOM), settings.TRIAL)
         return finer if self.gain(fit, finer) > 0 else fit
@@ -273,14 +287,14 @@ class InSample:
                 if not basis.is_linear:
                     basis = Basis.curved(z, sample.n, None, family.most_terms(fit.q, sample.n))
                 trial = refit_link(sample, replace(fit, link=family.start(basis)), 2)
-                if trial.loss < fit.loss + settings.LOG_LINEAR_HEAD_START:
+                if trial.loss < fit.loss + settings.RIVAL_HEAD_START:
                     fit = lowest(fit, self.adopt(trial, is_carried=False))
         fit = self._zoomed(fit)
         if fit.error > settings.FINISH.tolerance:
             finished = refine(sample, fit, settings.FINISH)
             fit = (
                 finished
-                if finished.loss < fit.loss + settings.LEAST_GAIN
+                if finished.loss < fit.loss + settings.CLEAR_GAIN / 2
                 else replace(fit, error=0.0)
             )
         return fit

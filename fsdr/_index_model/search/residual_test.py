@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, stdtr
 
-from ..._backend import kernels
 from ..._core.typing import Array
 from ..._data.rows import scramble
+from ..products import gram
 
 BUCKETS = 64
 PRODUCT_COLUMNS = 128  # the bank of products uses no more
@@ -89,17 +89,17 @@ class ResidualSums:
         cls, residuals: Array, Z: Array, X: Array, axes: Array, w: Array, buckets: Array
     ) -> "ResidualSums":
         """From (r, n) residuals, and the fit's orthonormal axes (rank, q) in Z."""
-        (n, rank), q, gram = Z.shape, axes.shape[1], kernels().gram
+        (n, rank), q = Z.shape, axes.shape[1]
         z = Z @ axes
         rest = Z - z @ axes.T
         # Bounded, so that a few rows in the tails cannot decide.
         rest /= np.sqrt(1 + np.einsum("ij,ij->i", rest, rest) / (2 * rank))[:, None]
         gaps = z[:, :, None] - INDEX_KNOTS
-        bumps = np.concatenate(
+        curves = np.concatenate(
             [np.exp(-gaps * gaps).reshape(n, -1), np.cos(3 * z), np.sin(3 * z)], axis=1
         )
         own = X - z @ ((z.T * w) @ X / max(w.sum(), 1e-300)) if q else X
-        features = np.concatenate([np.ones((n, 1)), bumps, rest, own, 1 / (1 + own * own)], axis=1)
+        features = np.concatenate([np.ones((n, 1)), curves, rest, own, 1 / (1 + own * own)], axis=1)
         rows, mask, owner = _segments(buckets)
         weighted = (residuals * w).T[rows] * mask[:, :, None]
         r, d, rest_rows = len(residuals), min(rank, PRODUCT_COLUMNS), rest[rows]
@@ -122,7 +122,7 @@ class ResidualSums:
         scale, width = 1 / np.sqrt(self.squares + 1e-300), self.plain.shape[2]
         means, totals = self.means / self.means[0], self.plain[:, :, :1] * scale[:, None]
         plain = self.plain * scale[:, None] - totals * means[:width]
-        bumps, linear, own = np.split(plain[:, :, 1:], [6 * q, 6 * q + rank], axis=2)
+        curves, linear, own = np.split(plain[:, :, 1:], [6 * q, 6 * q + rank], axis=2)
         totals = totals.reshape(-1, count, r).sum(axis=0).T[:, :, None, None]
         products = self.products * scale[:, None, None, None] - totals * means[width:].reshape(d, d)
         crossed = self.crossed * scale[:, None, None]
@@ -144,5 +144,5 @@ class ResidualSums:
                 direction = np.zeros(rank)
                 direction[: total.shape[1]] = np.linalg.eigh(total.T @ total)[1][:, -1]
             directions.append(direction)
-        curvature = min(_agreement(bumps[:, :1]), _agreement(bumps[:, 1:])) * 2 if q else 1.0
+        curvature = min(_agreement(curves[:, :1]), _agreement(curves[:, 1:])) * 2 if q else 1.0
         return Evidence(min(pvalues) * len(pvalues), curvature, np.array(directions).T)

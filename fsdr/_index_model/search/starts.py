@@ -8,6 +8,7 @@ import numpy as np
 from ..._backend import kernels
 from ..._candidates.fourier.pairs import Slab, single_slab_matrix
 from ..._core.typing import Array
+from ..products import gram
 from ..sample import Sample
 from ..smoother import inverse_root
 
@@ -53,6 +54,13 @@ def _screened_matrix(sample: Sample, T: Array) -> Array:
     return span @ _pair_matrix(Z @ span, T, w) @ span.T
 
 
+def _principal_matrix(sample: Sample, T: Array) -> Array:
+    """The FC matrix of the leading principal components, which carry a spectrum's signal."""
+    root = sample.reading.root
+    span = np.linalg.eigh(root.T @ root)[1][:, -SCREENED_COLUMNS:]
+    return span @ _pair_matrix(sample.Z @ span, T, sample.w) @ span.T
+
+
 def _gradient_matrix(sample: Sample, T: Array, known: Array) -> Array:
     """The outer product of the gradients of a ridge fit on waves, which shapes the next waves."""
     Z, w, n, rank, m = sample.Z, sample.w, sample.n, len(known), GRADIENT_WAVES
@@ -63,14 +71,14 @@ def _gradient_matrix(sample: Sample, T: Array, known: Array) -> Array:
         shape = vectors * np.sqrt(rank * spread / spread.sum()) @ vectors.T
         frequencies = random_directions(Z, m, skip=done * m) @ shape
         F = kernels().waves(Z, frequencies)
-        gram, total = kernels().gram(F, F, w), w @ F
-        root = inverse_root(gram - total[:, None] * (total / n) + 3e-3 * n * m * np.eye(2 * m))
-        explained = root @ kernels().gram(F, T, w)
+        squares, total = gram(F, F, w), w @ F
+        root = inverse_root(squares - total[:, None] * (total / n) + 3e-3 * n * m * np.eye(2 * m))
+        explained = root @ gram(F, T, w)
         coef = root.T @ explained
         # A gradient is the same waves, with the coefficients of sines and cosines exchanged.
         turned, both = np.concatenate([coef[m:], -coef[:m]]), np.tile(frequencies, (2, 1))
         # Each feature of y counts as far as it is explained.
-        matrix = both.T @ (gram * (turned @ (explained.T @ explained) @ turned.T)) @ both
+        matrix = both.T @ (squares * (turned @ (explained.T @ explained) @ turned.T)) @ both
     return matrix
 
 
@@ -117,7 +125,7 @@ def smooth_starts(sample: Sample, T: Array) -> list[Array]:
         _gradient_matrix(sample, T, np.empty((rank, 0))),
     ]
     if rank > 2 * SCREENED_COLUMNS:
-        matrices.append(_screened_matrix(sample, T))
+        matrices += [_screened_matrix(sample, T), _principal_matrix(sample, T)]
     return list(map(leading, matrices))
 
 
