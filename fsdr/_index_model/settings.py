@@ -29,6 +29,7 @@ TESTED_ROWS_PER_COLUMN = 3  # with fewer the test has no power, so the search is
 # loadings, since the best of several starts is partly luck. Searches on noise seldom reach these.
 TESTED_GAIN, UNTESTED_GAIN = (4.0, 0.25), (7.0, 0.5)
 LEAST_SHARE = 0.001  # of the loss, besides: on many rows, a new layout of bumps alone gains that
+LEAST_GAIN = 3.0  # of a change that involved no search, such as another layout of the bumps
 PARSIMONY = 0.5  # charged for each degree of freedom of a link, beyond its held-out loss
 CLEAR_GAIN = 6.0  # a fit that gains a few times this is worth starting from
 SLACK = 1.0  # losses this close are equal

@@ -176,7 +176,7 @@ class ScoreTest:
     def __init__(self, data: Dataset, model: IndexModel, is_mean: bool) -> None:
         sample, B, link = model.sample, model.fit.B, model.link
         if model.n_components == 0:  # y's leading feature, on X itself
-            B, link = 0 * B, LeastSquares.of(sample.targets).start(Basis.linear(1))
+            B, link = 0 * B[:, :1], LeastSquares.of(sample.targets).start(Basis.linear(1))
             link.coef[0, 1] = 1
         reading, self.kept = sample.reading, sample.reading.whitening.kept
         contrasts = reading.whitening.matrix[self.kept]

@@ -294,7 +294,7 @@ class InSample:
             finished = refine(sample, fit, settings.FINISH)
             fit = (
                 finished
-                if finished.loss < fit.loss + settings.CLEAR_GAIN / 2
+                if finished.loss < fit.loss + settings.LEAST_GAIN
                 else replace(fit, error=0.0)
             )
         return fit

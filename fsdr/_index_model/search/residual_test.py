@@ -132,10 +132,13 @@ class ResidualSums:
         # One column's effect among many is best seen on its own.
         sums, squares = own.sum(axis=0), np.einsum("brj,brj->rj", own, own)
         used = max(int(np.count_nonzero(self.plain[:, 0, 0])), 2)
-        shares = sums * sums / (used * squares + 1e-300)
-        best = int(shares.argmax())
-        t = np.sqrt((used - 1) * shares.flat[best] / max(1 - shares.flat[best], 1e-12))
-        pvalues.append(2 * shares.size * stdtr(used - 1, -t))
+        shares = np.minimum(sums * sums / (used * squares + 1e-300), 1 - 1e-12)
+        alone = 2 * stdtr(used - 1, -np.sqrt((used - 1) * shares / (1 - shares)))
+        best = int(alone.argmin())
+        pvalues.append(alone.size * alone.min())
+        pvalue = min(pvalues) * len(pvalues)
+        if not q:  # a trend in y is likelier than anything else, and has two thirds of the level
+            pvalue = 3 * min(pvalue, pvalues[0], p * alone[0, :p].min())
         directions = []
         for k in np.argsort(pvalues, kind="stable")[:2]:
             direction = columns[best % p]
@@ -145,4 +148,4 @@ class ResidualSums:
                 direction[: total.shape[1]] = np.linalg.eigh(total.T @ total)[1][:, -1]
             directions.append(direction)
         curvature = min(_agreement(curves[:, :1]), _agreement(curves[:, 1:])) * 2 if q else 1.0
-        return Evidence(min(pvalues) * len(pvalues), curvature, np.array(directions).T)
+        return Evidence(pvalue, curvature, np.array(directions).T)
