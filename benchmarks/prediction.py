@@ -153,7 +153,7 @@ def unseen_errors(name, design, seed, models):
 
 
 def unseen_peers():
-    net = MLPRegressor((64,), alpha=1.0, solver="lbfgs", max_iter=300, random_state=0)
+    net = MLPRegressor(alpha=1.0, solver="lbfgs", max_iter=300, random_state=0)
     return boosting(False), ensemble.RandomForestRegressor(min_samples_leaf=3, random_state=0), net
 
 

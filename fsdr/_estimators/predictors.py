@@ -23,6 +23,7 @@ from .._prediction import scores
 from .._prediction.choice import related_by_chance
 from .._prediction.classes import Classes, fit_classes
 from .._prediction.numbers import Numbers, fit_numbers
+from .._prediction.surface import Distribution
 from .._prediction.times import Times, fit_times
 from .._prediction.training import Training
 from .base import Estimate
@@ -49,6 +50,7 @@ class FourierPredictor(FourierSDR, SklearnPredictor):
     """A subclass names the response that it takes, and fits that response's distribution."""
 
     subspace = "central"
+    _distribution_type: ClassVar[type[Distribution]]
     _fit_distribution: ClassVar[Any]
     _distribution_: dict[str, Any]
     _to_indices_: tuple[Array, Array]  # a factor and a shift for each projection
@@ -105,15 +107,22 @@ class FourierPredictor(FourierSDR, SklearnPredictor):
         factor = (cross * directions.T).sum(axis=1) / (cross * fitted["components_"]).sum(axis=1)
         return fitted | {"_to_indices_": (factor, (fitted["mean_"] - origin) @ directions)}
 
-    def _state(self) -> dict[str, Any]:
+    def distribution(self) -> Any:
+        """The fitted distribution of y, whose methods take the link's indices."""
         self.check_fitted()
-        return self._distribution_
+        return self._distribution_type.from_state(self._distribution_)
+
+    def at_projections(
+        self, function: OfIndices, projected: Array, covariance: Array | None = None
+    ) -> Array:
+        """One of that distribution's methods, at the rows that have these projections."""
+        factor, shift = self._to_indices_
+        covariance = None if covariance is None else covariance * factor * factor[:, None]
+        return function(projected * factor + shift, covariance)
 
     def _at_block(self, function: OfIndices, block: tuple[Array, Array | None]) -> Array:
-        (factor, shift), (projected, covariance) = self._to_indices_, block
-        covariance = None if covariance is None else covariance * factor * factor[:, None]
         with np.errstate(over="ignore"):  # a cell may be near the largest float
-            return function(np.nan_to_num(projected * factor + shift), covariance)
+            return self.at_projections(function, np.nan_to_num(block[0]), block[1])
 
     def _in_memory(self, function: OfIndices, none: Array, X: Any) -> Array:
         table, start = Predictors(X), 0
@@ -130,8 +139,7 @@ class FourierPredictor(FourierSDR, SklearnPredictor):
         if not (self._encoding_["factors"] or self._encoding_["unused"]):
             projected = project_few(X, self.mean_, self.components_, keeps_type=False)
             if projected is not None:
-                factor, shift = self._to_indices_
-                return function(projected * factor + shift, None)
+                return self.at_projections(function, projected)
         none = function(np.empty((0, self.n_components_)), None)
         if not is_dask(X):
             return self._in_memory(function, none, X)
@@ -170,7 +178,7 @@ class FourierRegressor(FourierPredictor):
 
     response = "numeric"
     estimator_type = "regressor"
-    _fit_distribution = fit_numbers
+    _distribution_type, _fit_distribution = Numbers, fit_numbers
     _constants_: Array  # for each response: its value if it was constant, and otherwise NaN
 
     def _own_attributes(self, data: Dataset) -> dict[str, Any]:
@@ -197,11 +205,11 @@ class FourierRegressor(FourierPredictor):
 
     def predict(self, X: Any) -> Any:
         """The mean of y for each row."""
-        return self._for_each_response(Numbers.from_state(self._state()).mean, X)
+        return self._for_each_response(self.distribution().mean, X)
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Any:
         """An (n, k) array of y's quantiles, at k probabilities between 0 and 1."""
-        numbers, levels = Numbers.from_state(self._state()), _vector(quantiles, "quantiles")
+        numbers, levels = self.distribution(), _vector(quantiles, "quantiles")
         if not 0 < levels.min() <= levels.max() < 1:
             raise ValueError(f"quantiles must lie strictly between 0 and 1; got {quantiles!r}.")
         return self._for_each_response(partial(numbers.quantiles, levels), X)
@@ -215,7 +223,7 @@ class FourierRegressor(FourierPredictor):
 
     def log_likelihood(self, X: Any, y: Any) -> Array:
         """The log of each row's predictive density at y, summed over the responses that vary."""
-        numbers, table = Numbers.from_state(self._state()), Table(X, y, None, self.response)
+        numbers, table = self.distribution(), Table(X, y, None, self.response)
         result, start = np.empty(table.length), 0
         for block in self.projections(table.X):
             stop = start + len(block[0])
@@ -260,7 +268,7 @@ class FourierClassifier(FourierPredictor):
 
     response = "labels"
     estimator_type = "classifier"
-    _fit_distribution = fit_classes
+    _distribution_type, _fit_distribution = Classes, fit_classes
     classes_: Array
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Any:
@@ -292,15 +300,15 @@ class FourierClassifier(FourierPredictor):
 
     def predict_proba(self, X: Any) -> Any:
         """Each row's probabilities, in the order of `classes_`."""
-        return self._at_rows(Classes.from_state(self._state()).probabilities, X)
+        return self._at_rows(self.distribution().probabilities, X)
 
     def predict_log_proba(self, X: Any) -> Any:
         """Their logarithms, which are finite."""
-        return self._at_rows(Classes.from_state(self._state()).log_probabilities, X)
+        return self._at_rows(self.distribution().log_probabilities, X)
 
     def predict(self, X: Any) -> Any:
         """The most likely class of each row."""
-        classes = Classes.from_state(self._state())
+        classes = self.distribution()
         return self._at_rows(partial(classes.most_likely, self.classes_), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -326,15 +334,15 @@ class FourierSurvival(FourierPredictor):
     """
 
     response = "censored"
-    _fit_distribution = fit_times
+    _distribution_type, _fit_distribution = Times, fit_times
 
     def predict(self, X: Any) -> Any:
         """A risk score between 0 and 1 for each row: a higher one fails sooner."""
-        return self._at_rows(Times.from_state(self._state()).risk, X)
+        return self._at_rows(self.distribution().risk, X)
 
     def predict_survival(self, X: Any, times: Any) -> Any:
         """An (n, k) array: each row's chance of outliving each of k times."""
-        curves = Times.from_state(self._state())
+        curves = self.distribution()
         return self._at_rows(partial(curves.survival, _vector(times, "times")), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

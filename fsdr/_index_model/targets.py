@@ -71,10 +71,10 @@ def orthonormalising(columns: Array, w: Array) -> Whitening:
     return Whitening.of(moments.mean, moments.scatter / moments.total, tolerance=1e-4)
 
 
-def _class_scores(codes: Array, w: Array, Z: Array, rng: np.random.Generator) -> Array:
+def class_scores(codes: Array, w: Array, Z: Array, rng: np.random.Generator, most: int) -> Array:
     """Every contrast of a few classes. Of many, those that X tells apart better than chance."""
     totals = np.bincount(codes, w)
-    if len(totals) <= settings.MOST_CONTRASTS + 1:
+    if len(totals) <= most + 1:
         return np.eye(len(totals), len(totals) - 1)
 
     def canonical(features: Array) -> Array:
@@ -86,7 +86,7 @@ def _class_scores(codes: Array, w: Array, Z: Array, rng: np.random.Generator) ->
         edge = np.sin(min(np.arcsin(np.sqrt(shares)).sum() + 1.5 / w.sum() ** 0.5, np.pi / 2))
         return means @ axes[sizes > edge * w.sum() ** 0.5].T
 
-    located = canonical(Z)[:, : settings.MOST_CONTRASTS]
+    located = canonical(Z)[:, :most]
     first, second = np.triu_indices(located.shape[1] if located.shape[1] <= 3 else 0)
     # A class's probability also falls with the square of its distance from the centre.
     scores = np.column_stack([located, located[:, first] * located[:, second]])
@@ -94,7 +94,7 @@ def _class_scores(codes: Array, w: Array, Z: Array, rng: np.random.Generator) ->
         scores = canonical(1 / (1 + Z * Z))
     if not scores.size:
         scores = rng.standard_normal((len(totals), 3))
-    return scores[:, : settings.MOST_CONTRASTS]
+    return scores[:, :most]
 
 
 @dataclass(frozen=True)
@@ -208,7 +208,7 @@ def learn_targets(
     """The features of a response of this kind, learnt from some rows."""
     raw: Targets
     if kind == "labels":
-        raw = ClassTargets(None, _class_scores(y, w, Z, rng))
+        raw = ClassTargets(None, class_scores(y, w, Z, rng, settings.MOST_CONTRASTS))
     elif kind == "censored":
         raw = CensoredTargets(None, Ranks.of(y[:, 0], w, y[:, 1]))
     # The mean of a response with two values is all of its distribution.

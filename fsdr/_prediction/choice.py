@@ -67,6 +67,7 @@ def choose(
     most: int,
     link: Callable[[Training], Linked],
     ridge: Callable[[Training], Ridge] | None = None,
+    relink: Callable[[Linked, Ridge], Linked] = lambda linked, ridge: linked,
 ) -> tuple[IndexModel, Linked]:
     """The directions that predict best, and their link. The ridge may have `most` of them."""
     searched = rows.along(model.fit, model.n_components)
@@ -80,9 +81,9 @@ def choose(
     head_start = HEAD_START + HEAD_START_PER_LOADING * model.fit.df.sum()
     bar, incumbent = best.loss + (head_start if searched.q else -HEAD_START), ridge(rows)
     fit = incumbent.reduced(model.fit, most)
-    if not fit or incumbent.loss > bar + HOPELESS * abs(best.loss):
+    if not fit or incumbent.loss > bar + (HOPELESS * abs(best.loss) if searched.q else 0):
         return model, best
-    rival = link(rows.along(fit, fit.q).undiscounted())
+    rival = relink(link(rows.along(fit, fit.q).undiscounted()), incumbent)
     if min(rival.loss, incumbent.loss) < bar:
         assert fit.information is not None
         shares = np.cumsum([0, *fit.information.diagonal()]) / fit.information.trace()

@@ -9,17 +9,26 @@ import numpy as np
 from .._core.typing import Array
 from .._data.response import Labels
 from .._data.sources.table import block_rows
-from .._index_model import IndexModel
+from .._index_model import IndexModel, settings
 from .._index_model.families.log_linear import LogLinear
 from .._index_model.smoother import inverse_root
+from .._index_model.targets import class_scores
 from .choice import Ridge, choose
-from .likelihood import MOST_COEFFICIENTS, Fitted, best_link, fit_link, on_all_rows
+from .likelihood import (
+    MOST_COEFFICIENTS,
+    MOST_STEPS,
+    Fitted,
+    best_link,
+    derivative_sums,
+    fit_link,
+    on_all_rows,
+)
 from .surface import Distribution, Surface, averaged
 from .training import Training
 
-MOST_CONTRASTS = 30  # with more classes, the search's few contrasts are kept
-ZOOM = 2.0
-SCALING_ROUNDS = 4
+MOST_CONTRASTS = 30  # of the classes. With more, those that X tells apart best
+FACTOR_PRECISION = 1.0  # of the prior, around 1, on the factor that sharpens a ridge's logits
+SCALING_ROUNDS = 2
 LEAST_LOGIT = -200.0  # so that no class is impossible
 
 
@@ -82,6 +91,29 @@ def _ridge(rows: Training, family: LogLinear) -> Ridge:
     return Ridge(rows, fitted.link.coef, values, fitted.df, loss)
 
 
+def _sharpened(fitted: Fitted, ridge: Ridge) -> Fitted:
+    """Unless a curved link beats it: the ridge's own slopes times one factor, with new intercepts.
+
+    Fitting every slope a second time would add as much noise again.
+    """
+    rows, link = fitted.rows, fitted.link.family.start(fitted.rows.basis(0))
+    slopes = np.linalg.lstsq(link.basis.at(rows.held_out), ridge.held_out, rcond=None)[0].T
+    k, m = slopes.shape
+    moves = np.vstack([slopes.ravel(), np.eye(k * m)[::m]])  # the factor, then each intercept
+    change, prior = np.zeros(k + 1), np.diag([FACTOR_PRECISION] + [1e-3] * k)
+    for _ in range(MOST_STEPS):
+        link = replace(link, coef=slopes + (change @ moves).reshape(k, m))
+        loss, gradient, hessian = rows.sum(partial(derivative_sums, link), m)
+        pull = moves @ gradient.ravel() - prior @ change
+        step = np.linalg.solve(moves @ hessian.reshape(k * m, -1) @ moves.T + prior, pull)
+        if step @ pull < 1e-4:
+            break
+        change += step / max(1, 2 * np.abs(step).max())
+    if not fitted.link.basis.is_linear and fitted.loss < loss - settings.LEAST_GAIN:
+        return fitted
+    return fitted._replace(link=link, loss=loss + 1)
+
+
 def _with_own_intercepts(fitted: Fitted, family: LogLinear) -> Fitted:
     """Give each of many classes its share, which a few contrasts cannot, by iterative scaling."""
     rows, sample = fitted.rows, fitted.rows.sample
@@ -96,18 +128,24 @@ def _with_own_intercepts(fitted: Fitted, family: LogLinear) -> Fitted:
 
 
 def fit_classes(rows: Training, model: IndexModel, most: int) -> tuple[IndexModel, Classes]:
-    family, codes = model.link.family, rows.sample.reading.class_codes
-    assert isinstance(family, LogLinear) and codes is not None
-    count = len(family.log_shares)
-    if count <= MOST_CONTRASTS + 1:  # all of them, and of one length: no class is shrunk more
-        contrasts = np.linalg.qr(np.eye(count) - 1 / count)[0][:, :-1]
-        family = replace(family, contrasts=contrasts * np.sqrt(count))
-    link = partial(best_link, family=family, zoom=ZOOM)
-    model, best = choose(rows, model, most, link, partial(_ridge, family=family))
+    sample, codes = rows.sample, rows.sample.reading.class_codes
+    totals, count = np.bincount(sample.y, sample.w), sample.y.max() + 1
+    scores = class_scores(sample.y, sample.w, sample.Z, np.random.default_rng(0), MOST_CONTRASTS)
+    # Under equal shares, so that the penalties shrink no class more than another.
+    contrasts = LogLinear.parts(scores, np.ones(count))[0]
+    family = LogLinear(contrasts, np.log(totals / totals.sum()))
+    searched, guess = model.link, None
+    if not searched.basis.is_linear:
+        assert isinstance(searched.family, LogLinear)
+        turn = contrasts.T @ searched.family.contrasts / count
+        guess = turn @ searched(model.fit.indices(sample))
+    link = partial(best_link, family=family, guess=guess)
+    model, best = choose(rows, model, most, link, partial(_ridge, family=family), _sharpened)
     if family.n_functions < count - 1:
         best = _with_own_intercepts(best, family)
     final = on_all_rows(best)
-    assert isinstance(final.family, LogLinear) and isinstance(rows.data.response, Labels)
+    assert codes is not None and isinstance(final.family, LogLinear)
+    assert isinstance(rows.data.response, Labels)
     # A class that the sample missed is as likely everywhere.
     totals, is_seen = rows.data.response.totals, codes >= 0
     return model, Classes(

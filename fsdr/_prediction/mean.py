@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from .._core.typing import Array
 from .._index_model import settings
@@ -84,7 +83,8 @@ def _unit_residuals(
             slopes = basis.slopes(terms, coef[None])[:, 0]
             design = np.hstack([terms, *(X * slope[:, None] for slope in slopes)])
             noise = w @ (y[:, j] - terms @ coef) ** 2 / w.sum() + 1e-9
-            penalty = block_diag(penalty, noise * X.shape[1] * np.eye(rows.B.size))
+            ridge = np.repeat([0, noise * X.shape[1]], [len(basis), rows.B.size])
+            penalty = np.pad(penalty, (0, rows.B.size)) + np.diag(ridge)
         residuals[:, j] = fold_residuals(design, penalty, y[:, j], w, rows.units % FOLDS)
     return residuals
 

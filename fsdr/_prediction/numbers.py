@@ -19,6 +19,7 @@ from .surface import Distribution, Surface, averaged
 from .training import MARGIN, Training, widened
 
 ZOOM = 4.0  # the bumps of a mean that is rich in detail, as a multiple of the search's
+CURVED_CAUTION = 10  # a curve may bend away beyond the rows
 RICH_SHARE = 0.3  # of a basis's terms: a mean with more degrees of freedom needs a finer one
 
 
@@ -99,9 +100,9 @@ def fit_numbers(rows: Training, model: IndexModel, most: int) -> tuple[IndexMode
     ends = np.array([y.min(axis=0), y.max(axis=0)])
     is_atom = w @ (y == ends[:, None]) > max(settings.LIMIT_SHARE * w.sum(), 2 * w.max())
     raw = np.array([rows.sample.y.min(axis=0), rows.sample.y.max(axis=0)])
-    margin = np.full(y.shape[1], MARGIN)
-    if basis.is_linear:  # the tighter a straight line, the further it is followed
-        margin /= np.clip(w @ mean.residuals**2 / w.sum(), MARGIN, 1)
+    # The more nearly y lies on a plane, the further the trend is followed.
+    left = w @ fit_mean(spread.mean.rows, standardize, rows.basis(0)).residuals ** 2 / w.sum()
+    margin = MARGIN / np.clip(left * (1 if basis.is_linear else CURVED_CAUTION), MARGIN, 1)
     return model, Numbers(
         Surface.of(basis, mean.coef, widened(rows.box, margin.max() - MARGIN)),
         log_scale,

@@ -1,6 +1,5 @@
 """Fit the scale and the shape of the noise to held-out residuals."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +32,7 @@ def fit_spread(mean: Mean) -> Spread:
         powers = averaged(lambda z: np.hstack([v := surface(z), v * v]), rows.z, rows.covariance)
         blur = ABSOLUTE_NORMAL * np.maximum(powers[:, k:] - powers[:, :k] ** 2, 0)
         residuals = residuals + surface(rows.z) - powers[:, :k]
-    basis, sizes = replace(rows, reads_all=False).basis(1), np.abs(residuals) + 1e-15
+    basis, sizes = rows.basis(1), np.abs(residuals) + 1e-15
     terms, level = basis.at(rows.z), np.log(w @ sizes / w.sum())
     gram, fitted = Squares.sums(terms, sizes, w, 0)[0], np.zeros(sizes.shape)
     strengths = [40 * FIRST_STRENGTHS] * len(level)

@@ -42,7 +42,8 @@ class Times(Distribution):
 def fit_times(rows: Training, model: IndexModel, most: int) -> tuple[IndexModel, Times]:
     y, w = rows.sample.y, rows.sample.w
     family = Hazard.of(ranks := Ranks.of(y[:, 0], w, y[:, 1]))
-    model, best = choose(rows, model, most, partial(best_link, family=family, zoom=1))
+    guess = np.zeros((family.n_functions, len(w)))
+    model, best = choose(rows, model, most, partial(best_link, family=family, guess=guess))
     link = on_all_rows(best)
     kept = np.arange(len(ranks.levels))
     if len(kept) > MOST_STEPS:

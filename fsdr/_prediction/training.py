@@ -128,4 +128,4 @@ class Training:
         if not zoom or not self.q:
             return Basis.linear(self.q)
         detail = np.maximum((self.angles[0] + 1e-12) / (self.angles + 1e-12), LEAST_DETAIL) ** 0.4
-        return Basis.curved(self.z, self.n, detail, most, zoom)
+        return Basis.curved(self.z, self.sample.n, detail, most, zoom)

@@ -26,6 +26,7 @@ from .._inference.bootstrap import BootstrapResult, error_multiplier
 from .._inference.dimension import METHODS, DimensionResult
 from .._inference.tuning import TuningResult
 from . import _marks as draw
+from ._fitted import Fitted
 
 __all__ = [
     "dimension",
@@ -93,6 +94,7 @@ def projections(
     """Draw y against each direction. Class labels, or a few repeated values, get a strip each.
 
     Past 5,000 rows the points give way to shading by their density. Censored rows are crosses.
+    A predictor adds its fitted mean or median time with a 90% band, or each class's probability.
 
     Parameters
     ----------
@@ -106,11 +108,14 @@ def projections(
     chosen = _chosen(model, components, ax)
     projected, response = _view(model, X, y, chosen)
     ax, panels = draw.panels(ax, len(chosen))
+    fitted = Fitted.of(model, X, response)
     for k, panel, along in zip(chosen, panels, projected, strict=True):
         if response.classes is None:
             draw.cloud(panel, along, response)
         else:
             draw.class_strips(panel, along, response, labelled=panel is panels[0])
+        if fitted:
+            fitted.curve(panel, k, along)
         panel.set_xlabel(f"direction {k + 1}")
     draw.censoring_key(panels[0], response)
     return ax
@@ -122,7 +127,8 @@ def plane(
     """Draw the rows in the plane of two directions, coloured by y.
 
     Past 5,000 rows, small cells are coloured by their mean y, or a sample of each class is drawn.
-    The arguments are those of `projections`.
+    A predictor adds contours of its mean or its risk, or the region of each class. The arguments
+    are those of `projections`.
     """
     _check_model(model)
     if model.n_components_ < 2 or np.size(components) != 2:
@@ -134,6 +140,8 @@ def plane(
     (across, up), response = _view(model, X, y, chosen)
     ax = draw.single(ax)
     (draw.surface if response.classes is None else draw.class_points)(ax, across, up, response)
+    if fitted := Fitted.of(model, X, response):
+        fitted.surface(ax, chosen, across, up)
     ax.set(xlabel=f"direction {chosen[0] + 1}", ylabel=f"direction {chosen[1] + 1}")
     draw.censoring_key(ax, response)
     return ax

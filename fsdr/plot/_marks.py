@@ -130,7 +130,7 @@ def steps(ax: Any, curves: list[tuple[str, Array, Array, Array]]) -> None:
     ax.set(xlabel="time", ylabel="share surviving", ylim=(0, 1.03))
 
 
-def _span(values: Array) -> tuple[float, float]:
+def span(values: Array) -> tuple[float, float]:
     """A range that a few wild rows among many do not stretch."""
     low, high = np.quantile(values, [TAIL, 1 - TAIL] if len(values) > MAX_POINTS else [0, 1])
     if low == high:
@@ -140,7 +140,7 @@ def _span(values: Array) -> tuple[float, float]:
 
 def _bins(values: Array, count: int) -> tuple[Array, Array]:
     """Edges, and each value's bin. Bins 0 and count + 1 hold those outside the edges."""
-    low, high = _span(values)
+    low, high = span(values)
     margin = 0.03 * (high - low)
     edges = np.linspace(low - margin, high + margin, count + 1)
     return edges, np.clip((values - edges[0]) / (edges[1] - edges[0]) + 1, 0, count + 1).astype(int)
@@ -213,7 +213,7 @@ def surface(ax: Any, across: Array, up: Array, outcome: Outcome) -> None:
     values = outcome.values
     # A long tail would otherwise leave one colour for all the other rows.
     low, high = np.quantile(values, [0.01, 0.99])
-    low, high = (low, high) if low < high else _span(values)
+    low, high = (low, high) if low < high else span(values)
     scale = {"vmin": low, "vmax": high}
     if len(values) <= MAX_POINTS or outcome.censored is not None:
         marks = _points(ax, across, up, outcome, c=values, **scale)
@@ -222,7 +222,7 @@ def surface(ax: Any, across: Array, up: Array, outcome: Outcome) -> None:
     ax.figure.colorbar(marks, ax=ax, extend="both").set_label(outcome.name, parse_math=False)
 
 
-def _colours(count: int) -> Array:
+def palette(count: int) -> Array:
     from matplotlib import colormaps
 
     if count > MAX_LEGEND:
@@ -238,7 +238,7 @@ def _legend(ax: Any, outcome: Outcome) -> None:
         ax.set_title(f"{len(classes):,} classes", loc="right", fontsize="small")
         return
     legend = ax.legend(
-        [Patch(color=colour) for colour in _colours(len(classes))],
+        [Patch(color=colour) for colour in palette(len(classes))],
         ["class"] * len(classes),  # named below: Matplotlib hides labels that start with "_"
         title=_short(outcome.name),
         ncols=1 + (len(classes) > 10),
@@ -259,7 +259,7 @@ def class_strips(ax: Any, along: Array, outcome: Outcome, labelled: bool) -> Non
         ax.scatter(
             along,
             _jittered(codes, _levels(codes)),
-            c=_colours(len(classes))[codes],
+            c=palette(len(classes))[codes],
             **_point_style(len(along)),
         )
     else:
@@ -282,6 +282,6 @@ def class_points(ax: Any, across: Array, up: Array, outcome: Outcome) -> None:
         shown = np.flatnonzero(rng.random(len(codes)) < (MAX_POINTS / len(sizes) / sizes)[codes])
         ax.set_title(f"{len(shown):,} of {len(codes):,} rows", loc="left", fontsize="small")
     rng.shuffle(shown)  # so that no class is painted over the others
-    colours = _colours(len(sizes))[codes[shown]]
+    colours = palette(len(sizes))[codes[shown]]
     ax.scatter(across[shown], up[shown], c=colours, **_point_style(len(shown)))
     _legend(ax, outcome)
