@@ -38,6 +38,8 @@ def originals(X: Array, y: Array) -> Array | None:
     same_X = np.full(len(first), float(n))
     for column in X.T:
         same_X *= _alike(column[:, None], counts) / n
+        if same_X.max() < UNLIKELY**2:  # the other columns of a wide table cannot matter
+            break
     twins = np.maximum(same_X, _alike(X, counts)) * _alike(y, counts) / n
     is_chance = (twins >= COMMON_TWINS) | (pdtrc(np.maximum(counts - 2, 0), twins) > UNLIKELY)
     is_copied = (counts > 1) & ~is_chance

@@ -15,7 +15,7 @@ from .reduction import Whitening
 from .response import Response
 from .rows import Rows
 from .sampling import Boost, by_content, by_position, draw
-from .sources.table import Held, Source, Table, block_rows
+from .sources.table import Held, Source, Table
 
 
 class Block:
@@ -93,6 +93,11 @@ class Dataset:
         return self.whitening.rank
 
     @property
+    def is_wide(self) -> bool:
+        """Whether the survey found only means and variances, so that there is no `Block.Z`."""
+        return self.moments.scatter.ndim == 1
+
+    @property
     def is_labels(self) -> bool:
         return self.response.kind == "labels"
 
@@ -125,7 +130,7 @@ class Dataset:
         It may return arrays, numbers, lists (joined in row order), or tuples of these. It may
         run in other threads or processes, so it must not hold the dataset or change anything.
         """
-        if self.in_memory and self.table.length <= block_rows(width, self.source.width):
+        if self.in_memory and self.table.length <= self.source.block_rows(width):
             return function(self.whole)
         context = self.whitening, self.response, self.design.for_workers()
         must_wait, result = self.source.sum(partial(_on_block, function, context), width)
@@ -184,6 +189,15 @@ class Dataset:
         whole, w = self.whole, np.asarray(weights, np.float64)
         rows = Rows(whole.X, whole.y, w, np.arange(len(w)), whole.units, whole.missing)
         return resurvey(self, Held(rows, self.response.kind))
+
+
+def refuse_wide(data: Dataset, purpose: str) -> None:
+    if data.is_wide:
+        raise ValueError(
+            f"{purpose} needs a table that can be whitened, and X is too wide for that: "
+            f"{data.n_rows:,} rows and {data.source.width:,} columns. Use select_features to see "
+            "which columns matter, or cross-validate the fit."
+        )
 
 
 def check_within_rank(n_components: int, data: Dataset) -> None:

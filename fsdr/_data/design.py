@@ -14,7 +14,8 @@ from . import order
 from .copies import originals
 from .response import Response
 from .rows import Rows, row_codes, scramble
-from .sources.table import Source, Table, block_rows
+from .sources.table import Source, Table
+from .sparse import dense
 from .weights import Weights
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def _in_stretches(spans: list[tuple[int, int]], response: Response, rows: Rows) 
     cuts = [slice(*rows.index.searchsorted(span)) for span in spans]
     columns = slice(None, None, -(-rows.X.shape[1] // order.MAX_COLUMNS))
     return [
-        (rows.X[cut, columns].copy(), response.few_columns(rows.y[cut]), rows.index[cut].copy())
+        (dense(rows.X[cut, columns]).copy(), response.few_columns(rows.y[cut]), rows.index[cut].copy())
         for cut in cuts
         if cut.stop > cut.start
     ]
@@ -90,7 +91,7 @@ class Design:
         n_rows = self.weights.totals.n_rows
         spans = order.stretches(n_rows)
         select = partial(_in_stretches, spans, self._response)
-        if isinstance(source, Table) and len(spans) > 1:
+        if isinstance(source, Table) and len(spans) > 1 and not source.is_wide:
             pieces = [piece for span in spans for piece in select(source.rows(*span))]
         else:
             pieces = source.sum(select)
@@ -114,13 +115,13 @@ class Design:
             return None
         if table.length * table.width > COPY_CELLS:
             return None
-        if table.length > (size := block_rows(table.width)):  # read it whole only if rows repeat
+        if table.length > (size := table.block_rows(0)):  # read it whole only if rows repeat
             blocks = (table.rows(k, k + size) for k in range(0, table.length, size))
             codes = np.sort(np.concatenate(list(map(row_codes, blocks))))
             if np.diff(codes).all():
                 return None
         rows = table.rows(0, table.length)
-        return originals(rows.X, self._response.encode(rows.y))
+        return originals(dense(rows.X), self._response.encode(rows.y))
 
     @property
     def unit_kind(self) -> str:

@@ -70,8 +70,9 @@ class GapModel:
     @classmethod
     def of_complete(cls, mean: Array, covariance: Array, n: float) -> "GapModel":
         """For the gaps that new rows may have, although the fitted ones had none."""
-        is_wide = len(mean) > MAX_COLUMNS
-        return cls(mean.copy(), (covariance.diagonal() if is_wide else covariance).copy(), n)
+        if len(mean) > MAX_COLUMNS and covariance.ndim == 2:
+            covariance = covariance.diagonal()
+        return cls(mean.copy(), covariance.copy(), n)
 
     @cached_property
     def _scale(self) -> Array:

@@ -6,13 +6,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .._core.typing import Array
+from . import sparse
 from .cells import read_cells
 from .frames import Frame, as_series, declares_categories, numbers_of
 from .frames import is_frame as is_frame
 from .frames import row_slice as row_slice
 from .rows import Levels
 
-MAX_COLUMNS = 10_000  # a covariance matrix of this order takes 800 MB
+MAX_COLUMNS = 1_000_000
+WHITENED_COLUMNS = 10_000  # a covariance matrix of this order takes 800 MB
+WIDE_COLUMNS = 1_000  # an estimator that can do without that matrix does so beyond this
 KEPT_CELLS = 1 << 21  # a frame of mixed types up to this size is converted once, not on each pass
 
 
@@ -92,6 +95,7 @@ class Predictors:
     unused: tuple[int, ...] = ()  # columns that need not be read
     _frame: Frame | None = None
     _series: Any = None
+    is_sparse = False
     _kept: tuple[Array, Levels] | None = None
 
     def __init__(self, data: Any, argument: str = "X") -> None:
@@ -102,7 +106,8 @@ class Predictors:
             self.columns, is_float32 = Columns(data.shape[1], data.labels), data.is_float32
             self._is_numeric = data.is_numeric
         else:
-            data = self._array = as_array(data, argument)
+            self.is_sparse = argument == "X" and sparse.is_sparse(data) and data.dtype.kind != "c"
+            data = self._array = data if self.is_sparse else as_array(data, argument)
             if data.ndim != 2:
                 raise ValueError(
                     f"{argument} must be a 2D table of rows and columns; got shape {data.shape}. "
@@ -124,6 +129,11 @@ class Predictors:
             raise ValueError(
                 f"{argument} has {self.width:,} columns, and the limit is {MAX_COLUMNS:,}."
             )
+        self.row_cells = self.width  # that a row takes once it is read
+        if self.is_sparse:
+            self._array = sparse.by_rows(data)
+            if self.width > WIDE_COLUMNS:
+                self.row_cells = 1 + 2 * data.nnz // max(self.length, 1)
 
     @classmethod
     def of_column(cls, data: Any, argument: str) -> "Predictors":
@@ -169,7 +179,13 @@ class Predictors:
         return values, levels
 
     def cells(self, start: int, stop: int, order: Literal["C", "K"] = "C") -> tuple[Array, Levels]:
-        """Rows as float64, with NaN for gaps and codes for text. May be a view: do not write."""
+        """Rows as float64, with NaN for gaps and codes for text. May be a view: do not write.
+
+        Sparse rows of more than `WIDE_COLUMNS` stay sparse.
+        """
+        if self.is_sparse:
+            part = sparse.tidy(self._array[start:stop])
+            return part if self.width > WIDE_COLUMNS else part.toarray(), {}
         if self._is_numeric:
             part = self._frame.numbers(start, stop) if self._frame else self._array[start:stop]
             return np.asarray(part, np.float64, order), {}
@@ -180,19 +196,25 @@ class Predictors:
 
     def gaps(self, values: Array, start: int) -> Array | None:
         """Where rows that begin at `start` hold NaN, if anywhere. Infinity is refused."""
+        if sparse.is_sparse(values):
+            cells: Any = values
+            for cause, is_bad in ("infinity", np.isinf), ("NaN, in a sparse matrix", np.isnan):
+                if (flags := is_bad(cells.data)).any():
+                    self._refuse(sparse.with_entries(cells, flags), start, cause)
+            return None
         if np.count_nonzero(np.isfinite(values)) == values.size:
             return None
         self._refuse(np.isinf(values), start, "infinity")
         return np.isnan(values)
 
     def _refuse(self, cells: Array, start: int, cause: str) -> None:
-        if cells.any():
-            row, column = np.argwhere(cells)[0]
+        for row, column in zip(*cells.nonzero(), strict=True):
             raise ValueError(f"{self.describe(column)} holds {cause}, first in row {start + row}.")
 
     def rows(self, start: int, stop: int) -> Array:
         """As `cells`, refusing text."""
         values, levels = self.cells(start, stop)
+        values = sparse.dense(values)
         for j, (texts, _) in levels.items():
             if texts:
                 raise TypeError(

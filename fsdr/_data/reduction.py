@@ -98,6 +98,12 @@ class Whitening:
         matrix = np.multiply(matrix, inverse_scale[:, None], order="C")
         return cls(mean, scale, matrix, root * scale[:, None], kept)
 
+    @classmethod
+    def of_wide(cls, mean: Array, variance: Array) -> "Whitening":
+        """For a table that is too wide to whiten: no coordinates, and every column that varies."""
+        scale, empty = spread(mean, variance), np.empty((len(mean), 0))
+        return cls(mean, scale, empty, empty, np.flatnonzero(scale))
+
     @property
     def rank(self) -> int:
         return len(self.kept)

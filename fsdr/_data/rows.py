@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.typing import Array
+from . import sparse
 
 # For each column that holds categories: their texts by code, and whether its type declares them.
 Levels = dict[int, tuple[dict[float, str], bool]]
@@ -18,7 +19,7 @@ Levels = dict[int, tuple[dict[float, str], bool]]
 class Rows(NamedTuple):
     """Validated rows of positive weight. The arrays may be the caller's: never write to them."""
 
-    X: Array
+    X: Array  # or, from a wide table, a SciPy sparse array
     y: Array  # (n, k) float64, or (n,) labels as they were given
     w: Array
     index: Array  # type: ignore[assignment]  # each row's position in the source
@@ -35,7 +36,7 @@ class Rows(NamedTuple):
 def join(pieces: Iterable[Rows]) -> Rows:
     """The pieces one after another, in new arrays."""
     parts = list(pieces)
-    X, y, w, index = map(np.concatenate, zip(*(part[:4] for part in parts), strict=True))
+    X, y, w, index = map(sparse.stack, zip(*(part[:4] for part in parts), strict=True))
     groups = missing = None
     if parts[0].groups is not None:
         groups = np.concatenate([part.groups for part in parts])
@@ -105,7 +106,7 @@ def label_codes(labels: Array) -> Array:
     return np.fromiter(map(label_code, distinct), np.uint64, len(distinct))[positions]
 
 
-@lru_cache
+@lru_cache(16)
 def _odd_factors(count: int, salt: int) -> Array:
     return scramble(np.arange(count), salt) | np.uint64(1)
 
@@ -114,9 +115,14 @@ def value_codes(values: Array, salt: int) -> Array:
     """A code for each row of float64 columns, or for each label."""
     if values.ndim == 1:
         return scramble(label_codes(values), salt)
-    bits = values.view(np.uint64)
+    cells: Any = values
+    bits = (cells.data if sparse.is_sparse(cells) else cells).view(np.uint64)
     # Folded first, because a product carries a change in a bit only to the bits above it.
-    return np.einsum("ij,j->i", bits ^ (bits >> np.uint64(32)), _odd_factors(bits.shape[1], salt))
+    folded, factors = bits >> np.uint64(32), _odd_factors(values.shape[1], salt)
+    folded ^= bits
+    if sparse.is_sparse(cells):
+        return sparse.with_entries(cells, folded) @ factors
+    return np.einsum("ij,j->i", folded, factors)
 
 
 def row_codes(rows: Rows) -> Array:

@@ -15,6 +15,7 @@ from .design import Design, GroupCount
 from .encoding import Encoding
 from .gaps import GapModel
 from .moments import Moments
+from .predictors import WHITENED_COLUMNS, WIDE_COLUMNS
 from .reduction import COLLINEAR_VARIANCE, Whitening, spread
 from .response import Censored, ClassTotals, Labels, Numeric, Response
 from .rounding import FewRows, rounding_variance
@@ -26,6 +27,7 @@ from .weights import Weights, WeightTotals, read_weights
 SMALLEST_MAGNITUDE = 1e-140
 JOINT_COLUMNS = 32  # a wider y is kept out of the matrix of moments, which grows with its square
 LEVEL_ROWS = 4  # a level with fewer rows may be pooled, unless an estimator asks for more
+FEW_COLUMNS, WHITENED_ROWS = 20, 1.5  # more columns than the one need the other in rows for each
 
 
 class Tally(NamedTuple):
@@ -33,33 +35,40 @@ class Tally(NamedTuple):
 
     groups: GroupCount | None
     moments: Moments
-    of_y: Any  # the class totals, the moments of a wide y, or what tells a censored one
-    few_rows: FewRows
+    apart: Moments | None  # of y's columns, if they are not among those
+    of_y: Any  # the class totals, or what tells a censored y
+    few_rows: FewRows | None
 
 
-def _tally(kind: str, rows: Rows) -> tuple[Any, ...]:
+def _is_wide(n_rows: float, p: int) -> bool:
+    """Whether a table has too many columns, or too few rows, to be worth whitening."""
+    return p > WIDE_COLUMNS or n_rows <= (WHITENED_ROWS * p if p > FEW_COLUMNS else p + 1)
+
+
+def _tally(kind: str, is_wide: bool, rows: Rows) -> tuple[Any, ...]:
     """The fields of a `Tally`, as a plain tuple that blocks can add."""
     X, y, w = rows[:3]
+    apart = None
     of_y: Any = None
     with np.errstate(over="ignore", invalid="ignore"):  # _check_magnitudes names the column
         if kind == "labels":
             of_y = ClassTotals.of(y, w)
-        elif y.shape[1] > JOINT_COLUMNS:
-            of_y = Moments.of(y, w, diagonal=True)
-        else:
+        elif y.shape[1] == 2:
+            of_y = np.array([(y < 0).sum(axis=0), ((y != 0) & (y != 1)).sum(axis=0)])
+        if kind != "labels" and (is_wide or y.shape[1] > JOINT_COLUMNS):
+            apart = Moments.of(y, w, diagonal=True)
+        elif kind != "labels":
             X = np.concatenate([X, y], axis=1)
-            if y.shape[1] == 2:
-                of_y = np.array([(y < 0).sum(axis=0), ((y != 0) & (y != 1)).sum(axis=0)])
         groups = None if rows.groups is None else GroupCount.of(rows.groups)
-        return groups, Moments.of(X, w), of_y, FewRows.of(rows)
+        return groups, Moments.of(X, w, is_wide), apart, of_y, None if is_wide else FewRows.of(rows)
 
 
-def _first_look(kind: str, rows: Rows) -> tuple[Any, ...]:
+def _first_look(kind: str, is_wide: bool, rows: Rows) -> tuple[Any, ...]:
     """The rows left out, the weights, and a tally; or in its place, what needs encoding."""
     if not len(rows.w):
         return rows.left_out, None, None, None
     if rows.missing is None and not rows.levels:
-        return rows.left_out, WeightTotals.of(rows.w), _tally(kind, rows), None
+        return rows.left_out, WeightTotals.of(rows.w), _tally(kind, is_wide, rows), None
     has_levels, has_gaps = needs = np.zeros((2, rows.X.shape[1]), bool)  # booleans add as "or"
     has_levels[list(rows.levels or ())] = True
     has_gaps[:] = rows.missing is not None and rows.missing.any(axis=0)
@@ -121,7 +130,7 @@ def _too_few_rows(n: float, n_rows: int, rank: int) -> ValueError:
     if n_rows <= rank + 1:
         return ValueError(
             f"Too few rows to whiten X: {n_rows} sample(s) of positive weight, and more than "
-            f"rank + 1 = {rank + 1} are needed. Use more rows or fewer columns."
+            f"rank + 1 = {rank + 1} are needed. FourierSDR takes more columns than rows."
         )
     return ValueError(
         f"sample_weight counts {n:g} observations, too few to whiten X. If the weights are not "
@@ -136,6 +145,16 @@ def _refuse_if_saturated(X: Array) -> None:
             rank = Whitening.of(moments.mean, moments.scatter / len(X)).rank
         if len(X) <= rank + 1:
             raise _too_few_rows(len(X), len(X), rank)
+
+
+def _refuse_unless_whitened(source: Source, width: int) -> None:
+    if source.is_sparse:
+        raise TypeError("X is sparse. Use FourierSDR, which takes it, or pass X.toarray().")
+    if width > WHITENED_COLUMNS:
+        raise ValueError(
+            f"X has {width:,} columns, with any categories expanded, and this estimator's limit is "
+            f"{WHITENED_COLUMNS:,}. Use FourierSDR."
+        )
 
 
 def _prepare(encoding: Encoding | None, unit: float, rows: Rows) -> Rows:
@@ -159,22 +178,25 @@ def _dataset(
     n, n_rows = moments.total, weights.totals.n_rows
     if min(n, n_rows) <= 1:
         raise _too_few_rows(n, n_rows, 1)
-    covariance = moments.scatter / (n - ddof)
-    mean, variance = moments.mean, covariance.diagonal()
-    if isinstance(of_y, Moments):
-        mean = np.append(mean, of_y.mean)
-        variance = np.append(variance, of_y.scatter / unit / (n - ddof))
+    covariance, is_wide = moments.scatter / (n - ddof), moments.scatter.ndim == 1
+    mean, variance = moments.mean, covariance if is_wide else covariance.diagonal()
+    if tally.apart:
+        mean = np.append(mean, tally.apart.mean)
+        variance = np.append(variance, tally.apart.scatter / unit / (n - ddof))
     names = source.columns.names
     _check_magnitudes(mean, variance, encoding.names if encoding and names else names, p)
-    of_X = mean[:p], covariance[:p, :p]
-    whitening = Whitening.of(*of_X, COLLINEAR_VARIANCE if tolerance is None else tolerance)
+    of_X = mean[:p], variance[:p] if is_wide else covariance[:p, :p]
+    if is_wide:
+        whitening, tolerance = Whitening.of_wide(*of_X), COLLINEAR_VARIANCE
+    else:
+        whitening = Whitening.of(*of_X, COLLINEAR_VARIANCE if tolerance is None else tolerance)
     if whitening.rank == 0:
         raise ValueError("Every column of X is constant.")
-    if min(n, n_rows) <= whitening.rank + 1:
+    if not is_wide and min(n, n_rows) <= whitening.rank + 1:
         raise _too_few_rows(n, n_rows, whitening.rank)
     if tolerance is None:
         tolerance = COLLINEAR_VARIANCE
-        if whitening.is_nearly_collinear:
+        if whitening.is_nearly_collinear and tally.few_rows:
             rounding = rounding_variance(tally.few_rows.X, variance[:p])
             if len(aside := whitening.collinear_but_for(rounding)):
                 tolerance = np.where(np.isin(np.arange(p), aside), 2.0, tolerance)
@@ -186,7 +208,8 @@ def _dataset(
         response = _describe_numbers(source.response_kind, mean[p:], variance[p:], of_y)
         if isinstance(response, Numeric) and response.varying is not None and len(covariance) > p:
             used = np.append(np.arange(p), p + response.varying)
-            moments = Moments(n, mean[used], moments.scatter[np.ix_(used, used)])
+            scatter = moments.scatter[used] if is_wide else moments.scatter[np.ix_(used, used)]
+            moments = Moments(n, mean[used], scatter)
     design = Design(source, response, weights, int(tally.groups or 0), row_order)
     encoding = encoding or Encoding(p, names, {}, (), GapModel.of_complete(*of_X, n))
     return Dataset(
@@ -206,17 +229,26 @@ def survey(
     weight_kind: str = "auto",
     row_order: str = "auto",
     least_level_rows: int = LEVEL_ROWS,
+    takes_wide: bool = False,
 ) -> Dataset:
-    """Validate every row and gather the moments: in one pass, or three if X needs encoding."""
+    """Validate every row and gather the moments: in one pass, or three if X needs encoding.
+
+    If the estimator `takes_wide` tables, such a one gets only its means and variances.
+    """
     check_choice("weight_kind", weight_kind, ("auto", "counts", "sampling"))
     check_choice("row_order", row_order, ("auto", "independent", "series"))
-    if isinstance(source, Table) and 0 < 2 * source.length < source.width:
+    if not takes_wide:
+        _refuse_unless_whitened(source, source.width)
+    if not takes_wide and isinstance(source, Table) and 0 < 2 * source.length < source.width:
         # A few of a wide table's columns show at once if it has too few rows for its rank.
         rows = source.read(0, source.length)
         if rows.missing is None and not rows.levels:
             _refuse_if_saturated(rows.X[:, : 2 * source.length])
     kind = source.response_kind
-    left_out, totals, tally, needs = source.scan(partial(_first_look, kind)) or (0, *[None] * 3)
+    length = source.length if isinstance(source, Table) else np.inf
+    source.is_wide = takes_wide and _is_wide(length, source.width)
+    found = source.scan(partial(_first_look, kind, source.is_wide))
+    left_out, totals, tally, needs = found or (0, *[None] * 3)
     if totals is None:
         raise _no_rows(left_out)
     weights = read_weights(source, totals, weight_kind)
@@ -227,12 +259,19 @@ def survey(
         width = len(encoding.names)
         if isinstance(source, Table):
             source.X.unused = encoding.unused
-        tally = source.through(encoding, width).sum(partial(_tally, kind))
+        if not takes_wide:
+            _refuse_unless_whitened(source, width)
+        source.is_wide = takes_wide and _is_wide(totals.n_rows, width)
+        tally = source.through(encoding, width).sum(partial(_tally, kind, source.is_wide))
+    tally = Tally(*tally)
+    if takes_wide and _is_wide(totals.n_rows, width):  # a stream's length is known only now
+        source.is_wide, tally = True, tally._replace(moments=tally.moments.diagonal())
     if encoding or weights.unit != 1:
         source = source.through(partial(_prepare, encoding, weights.unit), width)
-    data = _dataset(source, Tally(*tally), weights, ddof, row_order, encoding)
+    data = _dataset(source, tally, weights, ddof, row_order, encoding)
     if encoding and not has_gaps:
-        covariance = data.moments.scatter[:width, :width] / data.n
+        scatter = data.moments.scatter
+        covariance = (scatter[:width] if data.is_wide else scatter[:width, :width]) / data.n
         model = GapModel.of_complete(data.whitening.mean, covariance, data.n)
         data.encoding = replace(encoding, gaps=model)
     data.notes, data.left_out = notes, left_out
@@ -242,7 +281,7 @@ def survey(
 def resurvey(data: Dataset, source: Source) -> Dataset:
     """Survey rows that `data` has already encoded, and read them as it does."""
     kind = source.response_kind
-    found = source.sum(lambda rows: (WeightTotals.of(rows.w), _tally(kind, rows)))
+    found = source.sum(lambda rows: (WeightTotals.of(rows.w), _tally(kind, data.is_wide, rows)))
     if found is None:
         raise _no_rows(0)
     weights = read_weights(source, found[0], data.design.weight_kind)

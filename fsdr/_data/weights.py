@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.typing import Array
+from .predictors import WIDE_COLUMNS
 from .rows import DistinctRows, value_codes
 from .sources.table import Source
 
@@ -70,6 +71,8 @@ def _share_of_equal_pairs(values: Array) -> float:
 
 def _is_tabulated(source: Source) -> bool:
     """Whether no row is listed twice, though rows as discrete as these would repeat by chance."""
+    if source.width > WIDE_COLUMNS:  # so many columns make too many cells to tabulate
+        return False
     size = max(256, TABLE_CELLS // source.width)
     distinct = source.sum(partial(DistinctRows.of, size))
     X, y, n = distinct.rows.X, distinct.rows.y, len(distinct.codes)

@@ -103,6 +103,7 @@ class Estimator(SklearnTransformer, Stored):
     targets_mean = False  # whether it estimates the mean subspace or the central one
     has_candidate_matrix: ClassVar[bool] = False
     takes_censored: ClassVar[bool] = False  # whether y may be censored times
+    takes_wide: ClassVar[bool] = False  # whether X may be sparse, or have more columns than rows
     least_level_rows: ClassVar[int] = LEVEL_ROWS  # a factor's rarer levels may be pooled
     search_range = 0, 10  # the least and most directions of the model behind `feature_tests`
     weight_kind: str = "auto"
@@ -124,6 +125,11 @@ class Estimator(SklearnTransformer, Stored):
     notes_: tuple[str, ...]
     _column_labels_: tuple[Any, ...] | None
     _encoding_: dict[str, Any]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.takes_wide
+        return tags
 
     def encoding(self) -> Encoding:
         """How the fit turned the caller's columns into those of `components_`."""
@@ -148,7 +154,8 @@ class Estimator(SklearnTransformer, Stored):
         self._check_params()
         if source.response_kind == "censored" and not self.takes_censored:
             raise ValueError(f"{type(self).__name__} cannot fit censored times. Use FourierSDR.")
-        data = survey(source, self._ddof, self.weight_kind, self.row_order, self.least_level_rows)
+        reading = self.weight_kind, self.row_order, self.least_level_rows, self.takes_wide
+        data = survey(source, self._ddof, *reading)
         y = data.response
         if self.response == "auto" and isinstance(y, Numeric) and y.resembles_censored:
             raise ValueError(

@@ -12,7 +12,8 @@ from .._core.typing import Array
 from .._data import Predictors
 from .._data.encoding import Encoding
 from .._data.moments import centre
-from .._data.sources.table import BLOCK_CELLS, block_rows
+from .._data.sources.table import BLOCK_CELLS, block_rows, wide_block_rows
+from .._data.sparse import dense, is_sparse
 
 NEAR_MEAN = 100  # standard deviations from zero
 
@@ -31,12 +32,16 @@ def project_blocks(
     table: Predictors, encoding: Encoding, mean: Array, scale: Array, components: Array
 ) -> Iterator[tuple[Array, Array | None]]:
     """(encoded X - mean) @ components.T in float64, and the gaps if any, a block at a time."""
-    size, matrix = block_rows(len(mean)), np.ascontiguousarray(components.T)
+    cells = table.row_cells if encoding.is_plain else len(mean)
+    size = min(block_rows(cells), wide_block_rows(cells))
+    matrix = np.ascontiguousarray(components.T)
     # Centring after the product is 2 to 5 times faster, but loses digits if a mean is far out.
     is_near = not (components.any(axis=0) & (np.abs(mean) > NEAR_MEAN * scale)).any()
 
     def product(X: Array) -> Array:
-        return centre(X @ matrix, mean @ matrix) if is_near else kernels().project(X, mean, matrix)
+        if is_near or is_sparse(X):
+            return centre(X @ matrix, mean @ matrix)
+        return kernels().project(X, mean, matrix)
 
     def visit(start: int) -> tuple[Array, Array | None]:
         cells, levels = table.cells(start, start + size, order="K")
@@ -44,8 +49,10 @@ def project_blocks(
             result = product(cells)
             if result.size and np.isfinite(result).all():  # so every cell is finite
                 return result, None
+            if is_sparse(cells):
+                return result, table.gaps(cells, start)
         table.gaps(cells, start)  # refuses infinity
-        X, missing = encoding.encode(cells, levels)
+        X, missing = encoding.encode(dense(cells), levels)
         return product(X), missing
 
     table.unused = encoding.unused

@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 from ..._core import threads
 from ..predictors import Columns
 from ..rows import Rows, join
+from ..sparse import is_sparse
 from .stream import Stream, naming
-from .table import Table, add_all, block_rows
+from .table import Table, add_all
 
 
 def _is_empty(part: Any) -> bool:
+    if is_sparse(part):
+        return part.shape[0] == 0
     return part is None or (hasattr(part, "__len__") and len(part) == 0)
 
 
@@ -24,6 +27,7 @@ class Layout(NamedTuple):
     response: str  # in words
     has_groups: bool
     guesses_labels: bool
+    row_cells: int | None  # if the rows are sparse
 
     @classmethod
     def of(cls, table: Table) -> "Layout":
@@ -33,6 +37,7 @@ class Layout(NamedTuple):
             str(table.y),
             table.groups is not None,
             table.guesses_labels,
+            table.row_cells if table.is_sparse else None,
         )
 
     def check(self, table: Table) -> None:
@@ -86,6 +91,14 @@ class Chunks(Stream):
     def guesses_labels(self) -> bool:  # type: ignore[override]
         return self._layout.guesses_labels
 
+    @property
+    def is_sparse(self) -> bool:  # type: ignore[override]
+        return self._layout.row_cells is not None
+
+    @property
+    def row_cells(self) -> int:
+        return self._layout.row_cells or self.width
+
     def _tables(self) -> Iterator[tuple[int, Table]]:
         offset = 0
         for number, chunk in enumerate(self._make_chunks()):
@@ -119,5 +132,5 @@ class Chunks(Stream):
             yield join(pieces)
 
     def _pass(self, function: Callable[[Rows], Any], width: int) -> Any:
-        blocks = self._blocks(block_rows(width, self.width))
+        blocks = self._blocks(self.block_rows(width))
         return add_all(threads.map_in_order(function, blocks))

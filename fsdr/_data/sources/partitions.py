@@ -122,10 +122,15 @@ class _Visitor:
     """Sums over one partition on a worker: on the client's backend, and on one thread."""
 
     def __init__(
-        self, function: Callable[[Rows], Any], width: int, response: str, names: list[str]
+        self,
+        function: Callable[[Rows], Any],
+        width: int,
+        response: str,
+        names: list[str],
+        is_wide: bool,
     ) -> None:
         self.function, self.width, self.response, self.names = function, width, response, names
-        self.backend = backend_info().name
+        self.backend, self.is_wide = backend_info().name, is_wide
 
     def visit(self, number: int, offset: int, *parts: Any) -> Any:
         """The length of each argument, and the sum if they agree."""
@@ -135,6 +140,7 @@ class _Visitor:
         with use_backend(self.backend), threads.budget(1), naming(f"partition {number}"):
             arguments = dict(zip(self.names, parts, strict=True))
             table = Table(**arguments, response=self.response, offset=offset)
+            table.is_wide = self.is_wide
             return [lengths], table.scan(self.function, self.width)
 
 
@@ -179,8 +185,9 @@ class Partitions(Stream):
         self._offsets = edges
 
     def _pass(self, function: Callable[[Rows], Any], width: int) -> Any:
+        width = max(width, self.width)
         visitor = dask.delayed(
-            _Visitor(function, max(width, self.width), self.response_kind, self._names),
+            _Visitor(function, width, self.response_kind, self._names, self.is_wide),
             traverse=False,
         )
         # Only the first pass can lack the offsets, and it has no use for row numbers.

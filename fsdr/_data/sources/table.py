@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._core import threads
 from ..frames import cells_of, check_aligned
-from ..predictors import Columns, Predictors, as_column, row_slice
+from ..predictors import WHITENED_COLUMNS, Columns, Predictors, as_column, row_slice
 from ..response import ResponseColumn
 from ..rows import Rows, label_codes, missing_labels
 
@@ -20,6 +20,8 @@ MAX_BLOCK_CELLS = 1 << 23
 MIN_BLOCK_ROWS = 512
 # Starting threads costs more than they save on fewer cells than this.
 MIN_THREADED_CELLS = 1 << 20
+# A block of a table that is not whitened has results as long as its rows, and needs few of them.
+WIDE_BLOCK_CELLS, MIN_WIDE_ROWS = 1 << 20, 8
 
 Stage = Callable[[Rows], Rows]
 
@@ -29,6 +31,10 @@ def block_rows(width: int, p: int = 0) -> int:
     # A wide block's (p, p) result would otherwise cost as much to add as to compute.
     cells = min(max(BLOCK_CELLS, 2 * p * p), MAX_BLOCK_CELLS)
     return max(MIN_BLOCK_ROWS, cells // max(width, p))
+
+
+def wide_block_rows(cells: int) -> int:
+    return max(MIN_WIDE_ROWS, WIDE_BLOCK_CELLS // cells)
 
 
 def add(left: Any, right: Any) -> Any:
@@ -58,7 +64,19 @@ class Source:
     response_kind: str
     guesses_labels = False  # whether only the cells of y said that it is labels
     keeps_order = True  # whether the passes so far gave the rows in one order
+    is_sparse = False
+    is_wide = False  # whether its passes form no (p, p) matrix
     _stage: Stage | None = None
+
+    @property
+    def row_cells(self) -> int:
+        """How many cells a row takes: fewer than its width if it is sparse."""
+        return self.width
+
+    def block_rows(self, width: int) -> int:
+        if self.is_wide or self.width > WHITENED_COLUMNS:
+            return wide_block_rows(max(width, self.row_cells))
+        return block_rows(width, self.width)
 
     def scan(self, function: Callable[[Rows], Any], width: int = 0) -> Any:
         """As `sum`, on the rows as they were read, in blocks that may be empty."""
@@ -90,7 +108,7 @@ class Table(Source):
         self.X = Predictors(X)
         self.y = ResponseColumn(y, response)
         self.columns, self.response_kind = self.X.columns, self.y.kind
-        self.guesses_labels = self.y.is_guess
+        self.guesses_labels, self.is_sparse = self.y.is_guess, self.X.is_sparse
         self.length, self.width = self.X.length, self.X.width
         self.offset = offset  # the index of the first row, where this is one chunk of many
         if self.y.length != self.length:
@@ -108,6 +126,10 @@ class Table(Source):
         if self.columns.labels or hasattr(y, "iloc"):
             check_aligned(X=X, y=y, sample_weight=sample_weight, groups=groups)
 
+    @property
+    def row_cells(self) -> int:
+        return self.X.row_cells if self.is_sparse else self.width
+
     def _check_length(self, argument: str, shape: tuple[int, ...]) -> None:
         if shape != (self.length,):
             raise ValueError(
@@ -124,9 +146,10 @@ class Table(Source):
     def read(self, start: int, stop: int) -> Rows:
         """The rows from `start` up to `stop` that have weight and a response, not yet encoded."""
         (X, levels), (y, lacking) = self.X.cells(start, stop), self.y.read(start, stop)
-        index = np.arange(self.offset + start, self.offset + start + len(X))
+        n = X.shape[0]
+        index = np.arange(self.offset + start, self.offset + start + n)
         groups = None if self.groups is None else self._group_codes(start, stop)
-        w = self.weights.finite_rows(start, stop)[:, 0] if self.weights else np.ones(len(X))
+        w = self.weights.finite_rows(start, stop)[:, 0] if self.weights else np.ones(n)
         rows = Rows(X, y, w, index, groups, self.X.gaps(X, start), levels)
         if lacking is None and (not self.weights or w.min(initial=1) > 0):
             return rows
@@ -141,12 +164,12 @@ class Table(Source):
         return self._stage(rows) if self._stage else rows
 
     def scan(self, function: Callable[[Rows], Any], width: int = 0) -> Any:
-        size = block_rows(width, self.width)
+        size = self.block_rows(width)
 
         def visit(start: int) -> Any:
             return function(self.read(start, start + size))
 
-        is_small = self.length * max(width, self.width) < MIN_THREADED_CELLS
+        is_small = self.length * max(width, self.row_cells) < MIN_THREADED_CELLS
         starts = range(0, self.length, size)
         return add_all(map(visit, starts) if is_small else threads.map_in_order(visit, starts))
 
