@@ -64,7 +64,7 @@ def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
         return matrix * (signs / np.hypot.reduce(rows, axis=1, initial=0))[:, None]
 
     labels, encoding = data.source.columns.labels, data.encoding
-    if estimate.robust and encoding.gaps.n:  # or the outliers would decide what fills new gaps
+    if estimate.robust and encoding.gaps.n and whitening.root.shape[1] == whitening.rank:  # or the outliers would decide what fills new gaps
         gaps = GapModel.of_complete(whitening.mean, whitening.root @ whitening.root.T, data.n)
         encoding = replace(encoding, gaps=gaps)
     fitted = {

@@ -7,10 +7,11 @@ import numpy as np
 from .._core.checks import check_choice, check_count, check_seed
 from .._core.progress import Advance, Progress, track
 from .._core.typing import Array
-from .._data import Dataset
+from .._data import Dataset, Whitening
 from .._index_model import IndexModel, fit_index_model, settings
 from .._index_model.outliers import Outlying
 from .._index_model.resampling import resampled_directions
+from .._index_model.wide.fitting import fit_wide_model
 from .base import Estimate, Estimator
 
 MAX_COMPONENTS = 30
@@ -77,7 +78,7 @@ class FourierSDR(Estimator):
     (2, True)
     """
 
-    takes_censored = True
+    takes_censored = takes_wide = True
     least_level_rows = 1  # the prior shrinks rare levels
 
     def __init__(
@@ -127,7 +128,8 @@ class FourierSDR(Estimator):
         least, most = (0, self.max_components) if q == "auto" else (q, q)
         if not least and data.design.unit_kind != "rows":
             data.design.check_units(LEAST_UNITS, "Choosing the dimension")
-        return fit_index_model(data, least, most, self.targets_mean, seed, advance, not least)
+        fit = fit_wide_model if data.is_wide or data.n_rows < 3 * data.rank > 60 else fit_index_model
+        return fit(data, least, most, self.targets_mean, seed, advance, not least)
 
     def estimate(self, data: Dataset) -> Estimate:
         return self.describe(data, self.tracked_model(data))
@@ -152,7 +154,12 @@ class FourierSDR(Estimator):
         if not attributes["converged_"]:
             cautions.append("The Newton steps did not converge: the directions may be imprecise.")
         directions, bulk = model.directions, model.sample.reading.whitening
-        is_distorted = (data.whitening.scale > DISTORTION * bulk.scale)[bulk.kept].any()
+        if model.sample.reading.pools:
+            directions = directions
+            robust = Whitening(data.whitening.mean, data.whitening.scale, directions, directions, data.whitening.kept), np.eye(q)
+        else:
+            is_distorted = (data.whitening.scale > DISTORTION * bulk.scale)[bulk.kept].any()
+            robust = (bulk, bulk.to_whitened(directions)) if is_distorted else None
         assert fit.information is not None
         information = np.maximum(np.linalg.eigvalsh(fit.information)[::-1][:q], 1e-300)
         return Estimate(
@@ -161,7 +168,7 @@ class FourierSDR(Estimator):
             notes=(_outlying_note(model.outlying),) if model.outlying.count else (),
             weak=tuple(np.flatnonzero(fit.angles[:q] > settings.WEAK_ANGLE).tolist()),
             warnings=tuple(cautions),
-            robust=(bulk, bulk.to_whitened(directions)) if is_distorted else None,
+            robust=robust,
             shares=information / information.sum(),
         )
 

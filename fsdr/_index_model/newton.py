@@ -147,7 +147,7 @@ def _step(
     hessian = with_span(hessian, span, weights.sum(axis=1))
     if not basis.is_linear:
         gradient, hessian = gradient - fit.B.T @ sample.restraint, hessian + sample.restraint
-    change, root, prior = fit.prior.step(fit.B.T, gradient, hessian)
+    change, root, prior = fit.prior.step(fit.B.T, gradient, hessian, sample.reading.pools)
     moves, information = change @ rest.T, slopes.reshape(q, -1) @ curved.reshape(q, -1).T
     if q > 1:  # the directions stepped one by one, and may have taken the same ground
         together = np.einsum("an,akn->kn", moves, slopes) * np.einsum("an,akn->kn", moves, curved)

@@ -17,6 +17,7 @@ from . import settings
 from .families.base import Family
 from .gaps import GapWeights
 from .outliers import Bounds, Outlying
+from .prior import Pool
 from .targets import Targets, learn_targets
 
 CLEARLY_DISTINCT = 1e3  # a column's spread, over what earlier columns leave of it
@@ -37,6 +38,7 @@ class Reading:
     worth: float  # the share of that evidence which the rows would have, were none a copy
     has_counts: bool  # whether the data's weights count observations
     gaps: GapWeights | None = None
+    pools: tuple[Pool, ...] = ()  # if the columns were chosen from many more
 
     def standardize(self, X: Array) -> Array:
         X = X if len(self.columns) == X.shape[1] else X.take(self.columns, axis=1)
@@ -224,9 +226,11 @@ def _model_columns(data: Dataset, whitening: Whitening, X: Array) -> tuple[Array
     return columns, np.maximum(scale, (high - low)[:, 0] / np.where(is_flag, 2, WIDEST_RANGE))
 
 
-def draw_sample(data: Dataset, is_mean: bool, rng: np.random.Generator) -> Sample:
+def draw_sample(
+    data: Dataset, is_mean: bool, rng: np.random.Generator, least_rows: int = 0
+) -> Sample:
     """Draw, merge copies, discount outlying rows, standardise and shuffle."""
-    size = max(settings.SAMPLE_ROWS, settings.ROWS_PER_COLUMN * data.rank)
+    size = max(settings.SAMPLE_ROWS, least_rows, settings.ROWS_PER_COLUMN * data.rank)
     block = data.sample(size, int(rng.integers(2**32)), partial(_lift, data.response))
     rows, w, worth, is_spelt_out = _observations(data, block, size)
     X, y, kind = block.X[rows], block.y[rows], data.response.kind

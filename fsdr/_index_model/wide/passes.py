@@ -1,0 +1,183 @@
+"""Products with a wide table, each a sum over blocks of rows that keeps sparse ones sparse."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..._core.typing import Array
+from ..._data import Block, Dataset, sparse
+
+HELD_CELLS = 1 << 22  # a table up to this size is read once, and its features are kept
+CLIP = 4.0  # deviations, beyond which a cell adds no more to a score
+FAR = 8.0  # deviations, beyond which a cell plays no part in its column's scale
+
+Feature = Callable[[Array], Array]  # of a standardised cell
+
+
+def clipped(z: Array) -> Array:
+    return z.clip(-CLIP, CLIP)
+
+
+def folded(z: Array) -> Array:
+    """What a symmetric link depends on."""
+    z = z * z
+    return np.minimum(z, CLIP**2 / 2, out=z)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A block of rows. Scores only rank columns, so its features are in single precision."""
+
+    X: Any
+    centre: Array
+    inverse_scale: Array
+    kept: dict[Any, Any] | None = None
+
+    def _standardized(self) -> Array:
+        if sparse.is_sparse(self.X):
+            columns = self.X.indices
+            z = (self.X.data - self.centre[columns]) * self.inverse_scale[columns]
+        else:
+            z = self.X - self.centre
+            z *= self.inverse_scale
+        return z.clip(-1e6, 1e6, out=z).astype(np.float32)
+
+    def _feature(self, feature: Feature, z: Array) -> tuple[Any, Array | None]:
+        """Its values. Those of sparse rows are less their value at zero, which comes second."""
+        if not sparse.is_sparse(self.X):
+            return feature(z), None
+        at_zero = feature((-self.centre * self.inverse_scale).astype(np.float32))
+        return sparse.with_entries(self.X, feature(z) - at_zero[self.X.indices]), at_zero
+
+    def sums(self, jobs: Sequence[tuple[Feature, Array]]) -> tuple[Array, ...]:
+        """For each feature and its (m, n) vectors, their (m, p) products."""
+        kept, found = {} if self.kept is None else self.kept, []
+        if None not in kept:
+            kept[None] = self._standardized()
+        for feature, vectors in jobs:
+            values, at_zero = kept.get(feature) or self._feature(feature, kept[None])
+            if self.kept is not None:
+                kept[feature] = values, at_zero
+            found.append(vectors @ values)
+            if at_zero is not None:
+                found[-1] += vectors.sum(axis=1)[:, None] * at_zero
+        return tuple(found)
+
+
+def _visit(function: Callable[[Any, Array], Any], index: Array, block: Block) -> Any:
+    return function(block.X, index.searchsorted(block.index))
+
+
+def _feature_sums(cells: Cells, jobs: Sequence[Any], X: Any, rows: Any) -> tuple[Array, ...]:
+    return replace(cells, X=X).sums([(feature, each[:, rows]) for feature, each in jobs])
+
+
+def _cross(vectors: Array, X: Any, rows: Any) -> Array:
+    return vectors[:, rows] @ X
+
+
+def _times(coef: Array, X: Any, rows: Any) -> list[Array]:
+    return [X @ coef]
+
+
+def _take(columns: Array, X: Any, rows: Any) -> list[Array]:
+    return [sparse.dense(X[:, columns])]
+
+
+def _squared(feature: Feature, z: Array) -> Array:
+    return np.square(feature(z))
+
+
+def _near(power: int, reach: float, z: Array) -> Array:
+    return (np.abs(z) < reach) * z**power
+
+
+class Passes:
+    """The table's columns against vectors that have an entry for each row of a sample."""
+
+    def __init__(self, data: Dataset, index: Array, positions: Array, w: Array) -> None:
+        """`index` has every row of the data, and the sample's rows are at `positions` in it."""
+        self._data, self._index, self._positions, self._w = data, index, positions, w / w.sum()
+        self.mean, scale = data.whitening.mean, data.whitening.scale
+        self.inverse_scale = 1 / np.where(scale > 0, scale, np.inf)
+        self.n_columns = int(np.count_nonzero(scale))
+        source, self._held = data.source, None
+        if data.in_memory and (source.is_sparse or data.n_rows * source.width <= HELD_CELLS):
+            self._held = data.whole.X
+        self._cells = Cells(None, self.mean, self.inverse_scale)
+        self._cells = Cells(None, *self._bulk(), None if self._held is None else {})
+        self._spreads: dict[Feature, Array] = {}
+
+    def _bulk(self) -> tuple[Array, Array]:
+        """Centres and inverse scales that a mistyped cell has not distorted."""
+        reach = min(FAR, 0.8 * len(self._w) ** 0.5)
+        jobs = [(partial(_near, power, reach), self._w[None]) for power in range(3)]
+        total, first, second = (each[0].astype(float) for each in self._sums(jobs))
+        shift = first / np.maximum(total, 1e-9)
+        variance = second / np.maximum(total, 1e-9) - shift**2
+        # Of a rare flag nothing is left but rounding.
+        is_spoilt = (variance < 0.25) & (variance > 1e-5 * shift**2) & (self.inverse_scale > 0)
+        centre, inverse = self.mean.copy(), self.inverse_scale.copy()
+        centre[is_spoilt] += shift[is_spoilt] / inverse[is_spoilt]
+        inverse[is_spoilt] /= np.sqrt(variance[is_spoilt])
+        return centre, inverse
+
+    def _sum(self, function: Callable[[Any, Any], Any]) -> Any:
+        if self._held is not None:
+            return function(self._held, slice(None))
+        found = self._data.sum(partial(_visit, function, self._index))
+        if not self._data.source.keeps_order:
+            raise ValueError(
+                "The rows came in another order on a later pass, and a wide table must keep one. "
+                "Sort the rows, or call persist() on a Dask collection."
+            )
+        return found
+
+    def _spread_out(self, vectors: Array, dtype: Any) -> Array:
+        """From the sample's rows to the data's, among which a counted row stands only once."""
+        found = [np.bincount(self._positions, each, len(self._index)) for each in vectors]
+        return np.array(found, dtype)
+
+    def _sums(self, jobs: Sequence[tuple[Feature, Array]]) -> tuple[Array, ...]:
+        jobs = [(feature, self._spread_out(vectors, np.float32)) for feature, vectors in jobs]
+        return self._sum(partial(_feature_sums, self._cells, jobs))
+
+    def scores(self, *jobs: tuple[Feature, Array]) -> tuple[Array, ...]:
+        """For each feature and its (m, n) vectors, their products with the standardised feature.
+
+        A vector of unit length that does not depend on X gets standard normal scores.
+        """
+        if new := [feature for feature, _ in jobs if feature not in self._spreads]:
+            both = [each for feature in new for each in (feature, partial(_squared, feature))]
+            moments = self._sums([(feature, self._w[None]) for feature in both])
+            for feature, first, second in zip(new, moments[::2], moments[1::2], strict=True):
+                variance = second - first**2
+                self._spreads[feature] = np.sqrt(np.where(variance > 1e-4 * second, variance, np.inf))
+            for feature in both[1::2]:
+                (self._cells.kept or {}).pop(feature, None)
+        sums = self._sums([(f, v - v.sum(axis=1)[:, None] * self._w) for f, v in jobs])
+        for (feature, _), each in zip(jobs, sums, strict=True):
+            each /= self._spreads[feature]
+        return sums
+
+    def cross(self, vectors: Array) -> Array:
+        """The (m, p) products of (m, n) vectors that sum to zero with the standardised columns."""
+        sums = self._sum(partial(_cross, self._spread_out(vectors, float)))
+        sums *= self.inverse_scale
+        return sums
+
+    def times(self, coef: Array) -> Array:
+        """The (n, m) products of the centred columns with (p, m) coefficients."""
+        return np.concatenate(self._sum(partial(_times, coef)))[self._positions] - self.mean @ coef
+
+    def standardized(self, columns: Array) -> Array:
+        """Some columns as the scores read them."""
+        centre, inverse = self._cells.centre[columns], self._cells.inverse_scale[columns]
+        return clipped((self.take(columns) - centre) * inverse).astype(np.float32)
+
+    def take(self, columns: Array) -> Array:
+        """Some columns, in their own units."""
+        return np.concatenate(self._sum(partial(_take, columns)))[self._positions]

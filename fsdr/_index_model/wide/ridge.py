@@ -1,0 +1,81 @@
+"""Ridge regression on all the columns, which carries the loadings that are many and faint.
+
+Each fold runs Lanczos's iteration on its rows' kernel, at two passes a step for all folds and all
+penalties together. A row's value comes from the fold that left it out, so it is honest.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.typing import Array
+from .passes import Passes
+
+MOST_STEPS = 40
+PATIENCE = 3  # steps that may pass without a gain, since the leading components may be idle
+LEAST_GAIN = 2.0  # in log-likelihood: with less, the fit would add more noise than signal
+_PENALTIES = 2.0 ** np.arange(-30, 4)  # against the largest eigenvalue
+
+
+class Ridge(NamedTuple):
+    coef: Array  # (p,) in the data's units
+    held_out: Array  # (n,)
+
+
+def _averaged(
+    tridiagonal: Array, images: Array, target: Array, w: Array, folds: Array, n: float
+) -> tuple[Array, Array, float]:
+    """Over the penalties, by their held-out likelihood: coefficients of the Lanczos vectors,
+    held-out values and the best gain."""
+    values, vectors = np.linalg.eigh(tridiagonal)
+    penalties = _PENALTIES * values.max() + 1e-300
+    paths = vectors @ (vectors[:, 0, :, None] / (np.abs(values)[:, :, None] + penalties))
+    fitted = np.empty((len(target), len(penalties)))
+    for fold, path in enumerate(paths):
+        fitted[folds == fold] = images[folds == fold] @ path
+    errors = w @ np.square(target[:, None] - fitted)
+    gains = n / 2 * np.log(w @ target**2 / (errors + 1e-300))
+    odds = np.exp(gains - gains.max())
+    return paths @ odds / odds.sum(), fitted @ odds / odds.sum(), gains.max()
+
+
+def fit_ridge(passes: Passes, target: Array, w: Array, folds: Array) -> Ridge | None:
+    """The weighted fit, averaged over the folds. None if it predicts nothing."""
+    count, n, rows = folds.max() + 1, w.sum() ** 2 / (w @ w), np.arange(len(w))
+    roots = np.sqrt(w / w.sum()) * (folds != np.arange(count)[:, None])
+    target = target - w @ target / w.sum()
+    basis = np.empty((MOST_STEPS + 2, count, len(w)))  # the first vector takes out the mean
+    basis[0] = roots / np.linalg.norm(roots, axis=1, keepdims=True)
+
+    def orthogonalised(vectors: Array, done: int) -> Array:
+        known = basis[:done].transpose(1, 0, 2)
+        for _ in range(2):
+            vectors = vectors - ((known @ vectors[:, :, None]).transpose(0, 2, 1) @ known)[:, 0]
+        return vectors
+
+    vectors = orthogonalised(roots * target, 1)
+    sizes = lengths = np.linalg.norm(vectors, axis=1)
+    tridiagonal, images = np.zeros((count, MOST_STEPS, MOST_STEPS)), np.empty((len(w), MOST_STEPS))
+    gains, least = [0.0], 1e-12 * sizes.max()
+    if not least > 0:
+        return None
+    for m in range(1, MOST_STEPS + 1):
+        basis[m] = vectors / np.where(lengths > least, lengths, np.inf)[:, None]
+        coef = passes.cross(basis[m] * roots)
+        coef *= passes.inverse_scale
+        image = passes.times(coef.T).T
+        image -= (image * basis[0] ** 2).sum(axis=1, keepdims=True)
+        images[:, m - 1], vectors = image[folds, rows] * sizes[folds], image * roots
+        tridiagonal[:, m - 1, m - 1] = np.einsum("fn,fn->f", vectors, basis[m])
+        if m > 1:
+            tridiagonal[:, m - 1, m - 2] = lengths
+        path, held_out, gain = _averaged(tridiagonal[:, :m, :m], images[:, :m], target, w, folds, n)
+        gains.append(gain)
+        if m >= PATIENCE and gain < max(gains[: m - PATIENCE + 1]) + 0.5 + 0.002 * gain:
+            break
+        vectors = orthogonalised(vectors, m + 1)
+        lengths, least = np.linalg.norm(vectors, axis=1), 1e-10 * tridiagonal.max()
+    if gain < LEAST_GAIN:
+        return None
+    dual = np.einsum("mfn,fm,fn->n", basis[1 : m + 1], path * sizes[:, None], roots) / count
+    return Ridge(passes.cross(dual[None])[0] * passes.inverse_scale, held_out)
