@@ -191,15 +191,6 @@ class Dataset:
         return resurvey(self, Held(rows, self.response.kind))
 
 
-def refuse_wide(data: Dataset, purpose: str) -> None:
-    if data.is_wide:
-        raise ValueError(
-            f"{purpose} needs a table that can be whitened, and X is too wide for that: "
-            f"{data.n_rows:,} rows and {data.source.width:,} columns. Use select_features to see "
-            "which columns matter, or cross-validate the fit."
-        )
-
-
 def check_within_rank(n_components: int, data: Dataset) -> None:
     if n_components > data.rank:
         raise ValueError(

@@ -39,7 +39,7 @@ class Estimate:
     notes: tuple[str, ...] = ()  # sentences for the summary
     weak: tuple[int, ...] = ()  # the directions that the data barely determine
     warnings: tuple[str, ...] = ()  # notes that `fit` also raises as warnings
-    # The same directions under a whitening that outliers have not distorted, if any have.
+    # The same directions under another whitening, if outliers distort the data's or it has none.
     robust: tuple[Whitening, Array] | None = None
     shares: Array | None = None  # of what the fit explains, for each direction
 
@@ -64,8 +64,10 @@ def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
         return matrix * (signs / np.hypot.reduce(rows, axis=1, initial=0))[:, None]
 
     labels, encoding = data.source.columns.labels, data.encoding
-    if estimate.robust and encoding.gaps.n and whitening.root.shape[1] == whitening.rank:  # or the outliers would decide what fills new gaps
-        gaps = GapModel.of_complete(whitening.mean, whitening.root @ whitening.root.T, data.n)
+    if estimate.robust and encoding.gaps.n:  # or the outliers would decide what fills new gaps
+        root, is_whole = whitening.root, whitening.root.shape[1] == whitening.rank
+        covariance = root @ root.T if is_whole else whitening.scale**2
+        gaps = GapModel.of_complete(whitening.mean, covariance, data.n)
         encoding = replace(encoding, gaps=gaps)
     fitted = {
         "_column_labels_": labels,

@@ -11,7 +11,7 @@ from .._data import Dataset, Whitening
 from .._index_model import IndexModel, fit_index_model, settings
 from .._index_model.outliers import Outlying
 from .._index_model.resampling import resampled_directions
-from .._index_model.wide.fitting import fit_wide_model
+from .._index_model.wide.working import WideReading
 from .base import Estimate, Estimator
 
 MAX_COMPONENTS = 30
@@ -29,6 +29,16 @@ def _outlying_note(outlying: Outlying) -> str:
         "These rows, counted from 0, have a value far from the rest of its column and were given "
         f"less weight: {named}{f' and {more:,} more' if more > 0 else ''}."
     )
+
+
+def _own_whitening(data: Dataset, model: IndexModel) -> tuple[Whitening, Array] | None:
+    """What describes the fit if the data's whitening cannot, and the directions under it."""
+    reading, q = model.sample.reading, model.n_components
+    if isinstance(reading, WideReading):
+        return reading.along(data, (model.fit.B @ model.fit.axes)[:, :q]), np.eye(q)
+    bulk = reading.whitening
+    is_distorted = (data.whitening.scale > DISTORTION * bulk.scale)[bulk.kept].any()
+    return (bulk, bulk.to_whitened(model.directions)) if is_distorted else None
 
 
 class FourierSDR(Estimator):
@@ -128,8 +138,7 @@ class FourierSDR(Estimator):
         least, most = (0, self.max_components) if q == "auto" else (q, q)
         if not least and data.design.unit_kind != "rows":
             data.design.check_units(LEAST_UNITS, "Choosing the dimension")
-        fit = fit_wide_model if data.is_wide or data.n_rows < 3 * data.rank > 60 else fit_index_model
-        return fit(data, least, most, self.targets_mean, seed, advance, not least)
+        return fit_index_model(data, least, most, self.targets_mean, seed, advance, not least)
 
     def estimate(self, data: Dataset) -> Estimate:
         return self.describe(data, self.tracked_model(data))
@@ -153,13 +162,7 @@ class FourierSDR(Estimator):
                 )
         if not attributes["converged_"]:
             cautions.append("The Newton steps did not converge: the directions may be imprecise.")
-        directions, bulk = model.directions, model.sample.reading.whitening
-        if model.sample.reading.pools:
-            directions = directions
-            robust = Whitening(data.whitening.mean, data.whitening.scale, directions, directions, data.whitening.kept), np.eye(q)
-        else:
-            is_distorted = (data.whitening.scale > DISTORTION * bulk.scale)[bulk.kept].any()
-            robust = (bulk, bulk.to_whitened(directions)) if is_distorted else None
+        directions = model.directions
         assert fit.information is not None
         information = np.maximum(np.linalg.eigvalsh(fit.information)[::-1][:q], 1e-300)
         return Estimate(
@@ -168,7 +171,7 @@ class FourierSDR(Estimator):
             notes=(_outlying_note(model.outlying),) if model.outlying.count else (),
             weak=tuple(np.flatnonzero(fit.angles[:q] > settings.WEAK_ANGLE).tolist()),
             warnings=tuple(cautions),
-            robust=robust,
+            robust=_own_whitening(data, model),
             shares=information / information.sum(),
         )
 
@@ -178,5 +181,5 @@ class FourierSDR(Estimator):
         A resample that cannot be fitted gets zeros.
         """
         seed = check_seed(self.random_state)
-        model = fit_index_model(data, q, q, self.targets_mean, seed, heeds_units=False)
+        model = fit_index_model(data, q, q, self.targets_mean, seed, heeds_units=False, may_screen=False)
         return data.whitening.to_whitened(resampled_directions(model, data, counts))

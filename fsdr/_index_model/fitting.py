@@ -17,6 +17,8 @@ from .sample import Sample, draw_sample
 from .search.all_rows import AllRows
 from .search.dimension import Moves, grow, least_gain
 from .search.in_sample import InSample
+from .wide.search import Screening
+from .wide.working import is_screened
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ class IndexModel:
     def directions(self) -> Array:
         """(p, q) in the data's units. They give uncorrelated indices of unit variance."""
         return self.sample.reading.to_original((self.fit.B @ self.fit.axes)[:, : self.n_components])
+
+    @property
+    def origin(self) -> Array:
+        """A row of the data's columns at which the indices are zero."""
+        return self.sample.reading.origin(self.fit.B)
 
     @property
     def link(self) -> Link:
@@ -66,6 +73,21 @@ def _depends(moves: InSample, fit: Fit) -> bool:
     return fit.loss < settings.SLACK and moves.evidence(None).pvalue < settings.LEVEL
 
 
+def _criterion(loss: float, q: int, gains: list[float]) -> Array:
+    first = max(-loss - sum(gains[: q - 1]), 1e-3) if q else min(-loss, -1e-3)
+    return -np.cumsum([0.0, first, *gains[:q]])
+
+
+def _fit_wide(moves: Screening, least: int, most: int, advance: Advance) -> IndexModel:
+    gains, fit = list[float](), moves.first()
+    advance(1)
+    fit = grow(moves, fit, least, min(most, moves.most_directions), settings.SEARCH_LEVEL, gains)
+    advance(1)
+    q, loss = fit.q if least or moves.depends(fit) else 0, moves.honest_loss(fit)
+    fit, last = moves.finish(fit)
+    return IndexModel(q, fit, last, _criterion(loss, q, gains), last.outlying)
+
+
 def fit_index_model(
     data: Dataset,
     least: int,
@@ -74,8 +96,15 @@ def fit_index_model(
     seed: int,
     advance: Advance = lambda steps: None,
     heeds_units: bool = True,
+    may_screen: bool = True,
 ) -> IndexModel:
-    """Choose among the dimensions from `least` to `most`, and fit that one to all rows."""
+    """Choose among the dimensions from `least` to `most`, and fit that one to all rows.
+
+    Unless it `may_screen`, the sample has all the columns, and the data must not be wide.
+    """
+    if may_screen and is_screened(data):
+        moves_on_few = Screening(data, least, is_mean, np.random.default_rng(seed), heeds_units)
+        return _fit_wide(moves_on_few, least, most, advance)
     most, gains = min(most, data.rank), list[float]()
     sample = draw_sample(data, is_mean, np.random.default_rng(seed))
     check_within_rank(least, data)
@@ -110,7 +139,5 @@ def fit_index_model(
             fit = grow(passes, passes.adopt(fit), least, most, settings.LEVEL, gains)
         fit, outlying = plain if plain and _is_simple(fit) else fit, passes.outlying
     q = fit.q if least or _depends(moves, fit) else 0
-    first = max(-fit.loss - sum(gains[: q - 1]), 1e-3) if q else min(-fit.loss, -1e-3)
-    criterion = -np.cumsum([0.0, first, *gains[:q]])
     fit = replace(fit, B=moves.without_harmful_noise(fit, data))
-    return IndexModel(q, fit, moves.sample, criterion, outlying)
+    return IndexModel(q, fit, moves.sample, _criterion(fit.loss, q, gains), outlying)

@@ -69,6 +69,10 @@ class Reading:
         """(p, rank): from a whitened direction to loadings of the model's columns."""
         return self.whitening.matrix[self.columns] * self.scale[:, None]
 
+    def origin(self, B: Array) -> Array:
+        """A row of the data's columns at which these loadings give zero."""
+        return self.whitening.mean
+
     def to_original(self, B: Array) -> Array:
         """Loadings of the model's columns, as coefficients of the data's."""
         directions = np.zeros((len(self.whitening.mean), B.shape[1]))

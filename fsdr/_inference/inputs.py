@@ -24,10 +24,11 @@ def prepared(
     streams: bool = False,
     *,
     groups: Any = None,
+    takes_wide: bool = False,
 ) -> Iterator[Dataset]:
     """Survey the data as the estimator would, within its thread limit and the caller's.
 
-    Dask collections are refused unless `streams` is set.
+    Dask collections are refused unless `streams` is set, and wide tables unless `takes_wide` is.
     """
     if not isinstance(estimator, Estimator):
         raise TypeError(
@@ -35,7 +36,14 @@ def prepared(
         )
     with threads.budget(estimator.n_jobs), threads.budget(n_jobs):
         read = source_of if streams else Table
-        yield estimator.survey(read(X, y, sample_weight, estimator.response, groups))
+        data = estimator.survey(read(X, y, sample_weight, estimator.response, groups))
+        if data.is_wide and not takes_wide:
+            raise ValueError(
+                f"X is too wide for this function, which must whiten it: {data.n_rows:,} rows and "
+                f"{data.source.width:,} columns. FourierSDR chooses its own dimension, and "
+                "feature_tests tells which columns matter."
+            )
+        yield data
 
 
 def with_params(estimator: Method, **params: Any) -> Method:

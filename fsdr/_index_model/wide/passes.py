@@ -27,6 +27,10 @@ def folded(z: Array) -> Array:
     return np.minimum(z, CLIP**2 / 2, out=z)
 
 
+def unit_rows(vectors: Array) -> Array:
+    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-300)
+
+
 @dataclass(frozen=True)
 class Cells:
     """A block of rows. Scores only rank columns, so its features are in single precision."""

@@ -39,9 +39,9 @@ def _averaged(
     return paths @ odds / odds.sum(), fitted @ odds / odds.sum(), gains.max()
 
 
-def fit_ridge(passes: Passes, target: Array, w: Array, folds: Array) -> Ridge | None:
-    """The weighted fit, averaged over the folds. None if it predicts nothing."""
-    count, n, rows = folds.max() + 1, w.sum() ** 2 / (w @ w), np.arange(len(w))
+def fit_ridge(passes: Passes, target: Array, w: Array, folds: Array, n: float) -> Ridge | None:
+    """The weighted fit, averaged over the folds. None if it predicts nothing of n observations."""
+    count, n, rows = folds.max() + 1, min(n, w.sum() ** 2 / (w @ w)), np.arange(len(w))
     roots = np.sqrt(w / w.sum()) * (folds != np.arange(count)[:, None])
     target = target - w @ target / w.sum()
     basis = np.empty((MOST_STEPS + 2, count, len(w)))  # the first vector takes out the mean

@@ -2,166 +2,158 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
 
 from ..._core.typing import Array
+from ..._data import Dataset
 from .. import settings
-from ..families.base import Family
-from ..newton import Fit, normalising, refine
+from ..families import families_for
+from ..newton import Fit, normalising
 from ..prior import Prior
 from ..sample import Sample
 from ..search.in_sample import InSample
 from ..search.residual_test import Evidence
-from .passes import Passes, clipped, folded
+from .passes import clipped, unit_rows
+from .permutation import dependence_pvalue
 from .ridge import Ridge, fit_ridge
-from .working import WideReading, working_sample
+from .scores import best, conditional_scores, paired_columns
+from .working import ROWS_PER_COLUMN, Working, draw_rows, working_table
 
-NEW_COLUMNS = 20  # that a pass adds, and as many again as the fit already uses
-MOST_COLUMNS, ROWS_PER_COLUMN = 300, 3
+NEW_COLUMNS = 20  # that a pass adds, besides those that stand out
+EXPLORED_COLUMNS = 10  # that a search for a curve or a direction gets of each kind
+MOST_COLUMNS = 300  # a step costs their square; the ridge fits carry any more
 MOST_ROUNDS = 6
 ACTIVE = 0.3  # the squared z-score of a shrunk loading whose column stays
-ANCHOR_CELLS = 1 << 21
-RELATED = 2.5
-ANCHORS = 200  # columns whose products with all the others are scored
-CONTROLS = 8  # combinations of the columns in use, whose share of the others is allowed for
+RELATED = 2.5  # the z-score of a column's correlation with the rest of an index
 FOLDS, FOLDS_OF_MANY, MANY_ROWS = 10, 5, 2_000
-EXPLORE = 10
-CHARGE = 1.0
+LEVEL = 0.03
 
 
-class Working(NamedTuple):
-    """A working table, and the moves on it."""
-
-    moves: InSample
-    chosen: Array
-    ridges: list[Ridge]
-    related: Array
-
-
-def unit_rows(vectors: Array) -> Array:
-    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-300)
-
-
-def best(scores: Array, count: int) -> Array:
-    """The positions of the highest positive scores, in order."""
-    top = np.argpartition(-scores, min(count, len(scores) - 1))[:count]
-    top = top[np.lexsort((top, -scores[top]))]
-    return top[scores[top] > 0]
+def _design_effect(sample: Sample, units: Array) -> float:
+    """By how much the units inflate a score's variance, were each column constant within them."""
+    pulls = sample.T[:, 0] * sample.w
+    return max(float(np.square(np.bincount(units, pulls)).sum() / (pulls @ pulls)), 1)
 
 
 class Screening:
     """Remembers the working table of each fit that it has returned."""
 
     def __init__(
-        self, base: Sample, passes: Passes, families: list[Family], heeds_units: bool
+        self, data: Dataset, least: int, is_mean: bool, rng: np.random.Generator, heeds_units: bool
     ) -> None:
-        self.base, self.passes, self._families = base, passes, families
-        self._heeds_units = heeds_units
-        self.tables: dict[Fit, Working] = {}
+        base, self._passes = draw_rows(data, is_mean, rng)
+        n, self._rng, self._units = len(base.w), rng, None
+        self.most_directions = max(min(n // ROWS_PER_COLUMN, self._passes.n_columns), 1)
+        if least > self.most_directions:
+            raise self._too_many(least)
+        self._families = families_for(base.targets, base.y, base.w)
+        units = np.arange(n) if base.units is None else np.unique(base.units, return_inverse=True)[1]
+        if heeds_units and base.units is not None:
+            self._units, effect = units, _design_effect(base, units)
+            reading = replace(base.reading, evidence=base.reading.evidence / effect)
+            base = replace(base, w=base.w / effect, reading=reading)
+        units = units if units.max() >= FOLDS else np.arange(n)
+        self._base, self._folds = base, units % (FOLDS if n <= MANY_ROWS else FOLDS_OF_MANY)
+        self._size = min(max(n // ROWS_PER_COLUMN, 2), MOST_COLUMNS)
+        self._luck = np.log(self._passes.n_columns)  # what the best of the idle columns gains
+        self._tables: dict[Fit, Working] = {}
         self._settled: set[Fit] = set()
-        self._explored: dict[Fit, tuple[Fit, Evidence]] = {}
-        self._size = int(min(max(len(base.w) // ROWS_PER_COLUMN, 2), MOST_COLUMNS))
-        self._luck = np.log(passes.n_columns)  # what the best of the idle columns gains
+        self._explored: dict[Fit, tuple[Fit, InSample, Evidence]] = {}
+        self._opening = self._first_table(least)
+
+    def _too_many(self, q: int) -> ValueError:
+        return ValueError(
+            f"n_components={q} is more than a wide table allows: no more than the rank of X, and "
+            f"one direction for every {ROWS_PER_COLUMN} distinct rows."
+        )
 
     @property
     def is_independent(self) -> bool:
-        return not self._heeds_units or self.base.units is None
-
-    @cached_property
-    def _folds(self) -> Array:
-        n, units = len(self.base.w), self.base.units
-        units = np.arange(n) if units is None else np.unique(units, return_inverse=True)[1]
-        units = units if units.max() >= FOLDS_OF_MANY else np.arange(n)
-        return units % (FOLDS if n <= MANY_ROWS else FOLDS_OF_MANY)
+        return self._units is None
 
     def _ridge(self, target: Array, w: Array) -> Ridge | None:
-        return fit_ridge(self.passes, target, w, self._folds)
+        return fit_ridge(self._passes, target, w, self._folds, self._base.n)
 
-    def _working(self, columns: Sequence[Array], ridges: Sequence[Ridge | None], related: Array) -> Working:
+    def _table(
+        self, columns: Sequence[Array], ridges: Sequence[Ridge | None], related: Array
+    ) -> Working:
         chosen = np.array(list(dict.fromkeys(np.concatenate(columns).tolist()))[: self._size], int)
-        fitted = [ridge for ridge in ridges if ridge][: max(self._size // 2, 1)]
-        sample, kept = working_sample(self.base, self.passes, chosen, fitted, related)
-        k, moves = len(chosen), InSample(sample, self._families, self._heeds_units)
-        return Working(moves, chosen[kept[kept < k]], [fitted[j - k] for j in kept[kept >= k]], related)
+        fitted = [ridge for ridge in ridges if ridge][: self._size // 2]
+        return working_table(self._base, self._passes, chosen, fitted, related)
+
+    def _moves(self, table: Working) -> InSample:
+        return InSample(table.sample, self._families, not self.is_independent)
 
     def _noted(self, fit: Fit, table: Working) -> Fit:
-        self.tables[fit] = table
+        self._tables.setdefault(fit, table)
         return fit
 
-    def sample(self, fit: Fit) -> Sample:
-        return self.tables[fit].moves.sample
-
-    def sizes(self, fit: Fit) -> Array:
+    def _sizes(self, fit: Fit) -> Array:
         """The squared z-score of each chosen column's shrunk loadings."""
         assert fit.information is not None
-        B = fit.B[: len(self.tables[fit].chosen)]
+        B = fit.B[: len(self._tables[fit].chosen)]
         return np.einsum("ja,ab,jb->j", B, fit.information, B)
 
-    def charge(self, fit: Fit) -> float:
+    def _charge(self, fit: Fit) -> float:
         """What the choice of columns may have gained by luck, which held-out indices miss."""
-        sizes, pools = self.sizes(fit), self.sample(fit).reading.pools
-        return CHARGE * sum(np.minimum(sizes[each], np.log(size)).sum() for each, size in pools)
+        sizes, pools = self._sizes(fit), self._tables[fit].sample.reading.pools
+        return sum(np.minimum(sizes[columns], np.log(size)).sum() for columns, size in pools)
 
-    def honest(self, fit: Fit) -> float:
-        return fit.loss + self.charge(fit)
+    def honest_loss(self, fit: Fit) -> float:
+        return fit.loss + self._charge(fit)
+
+    def _gain(self, incumbent: Fit, challenger: Fit) -> float:
+        gain = self._moves(self._tables[incumbent]).gain(incumbent, challenger)
+        return gain + self._charge(incumbent) - self._charge(challenger)
+
+    def gain(self, incumbent: Fit, challenger: Fit) -> float:
+        # An incumbent that owes everything to luck does not lower the bar.
+        excess = max(self.honest_loss(incumbent), 0) - max(incumbent.loss, 0)
+        return self._gain(incumbent, challenger) - excess
 
     def _active(self, fit: Fit) -> Array:
-        sizes = self.sizes(fit)
-        count = np.clip(np.count_nonzero(sizes > ACTIVE), fit.q, max(3 * self._size // 4, fit.q))
-        return self.tables[fit].chosen[best(sizes + 1e-300, count)]
+        sizes = self._sizes(fit)
+        count = max(min(np.count_nonzero(sizes > ACTIVE), 3 * self._size // 4), fit.q)
+        return self._tables[fit].chosen[best(sizes + 1e-300, count)]
 
-    def _carried(self, fit: Fit, table: Working, fitted: Array) -> Fit:
-        """The fit on another table: the nearest indices there to those that it has."""
-        sample = table.moves.sample
-        B = sample.reading.matrix @ ((sample.Z.T * sample.w) @ fitted / sample.n)
+    def _carried(self, fit: Fit, table: Working, indices: Array) -> Fit:
+        """The fit on another table, with the nearest indices there to these."""
+        sample = table.sample
+        B = sample.reading.matrix @ ((sample.Z.T * sample.w) @ indices / sample.n)
         B += 1e-6 * np.eye(*B.shape)
         turn = normalising(sample.covariance(B))
-        prior = Prior.flat(B.T.shape)
-        return self._noted(replace(fit, B=B @ turn, offset=fit.offset @ turn, prior=prior), table)
+        return replace(fit, B=B @ turn, offset=np.dot(fit.offset, turn), prior=Prior.flat(B.T.shape))
 
     def _scores(self, fit: Fit, vectors: Array) -> tuple[Array, Array]:
-        """Of each column against each vector, given the columns in use."""
-        sample, active = self.sample(fit), self.sizes(fit) > 4 * ACTIVE
-        root = np.sqrt(sample.w / sample.n)
-        used = np.column_stack([3 * sample.X @ fit.B, sample.X[:, np.flatnonzero(active)]])
-        values, axes = np.linalg.eigh((used.T * root**2) @ used)
-        axes = (axes / np.sqrt(np.abs(values) + 1e-300))[:, values > 1e-6 * values[-1]]
-        controls = (used @ axes[:, -CONTROLS:]).T
-        vectors = unit_rows(vectors - vectors @ controls.T @ (controls * root**2))
-        chosen = self.tables[fit].chosen
-        both = np.concatenate([controls, (sample.X @ fit.B).T]) * root**2
-        (sums,) = self.passes.scores((clipped, np.concatenate([vectors, both])))
-        scores, shares, correlations = np.split(sums, [len(vectors), len(sums) - fit.q])
-        own = fit.B[: len(chosen)].T
-        correlations[:, chosen] = (correlations[:, chosen] - own) / np.sqrt(np.maximum(1 - own**2, 0.1))
-        scores /= np.sqrt(np.maximum(1 - np.einsum("kp,kp->p", shares, shares), 0.02))
-        return np.abs(scores).max(axis=0), np.abs(correlations).max(axis=0) * sample.n**0.5
+        used = np.flatnonzero(self._sizes(fit) > 4 * ACTIVE)
+        return conditional_scores(self._passes, self._tables[fit], fit.B, used, vectors)
 
-    def first(self, least: int) -> Fit:
-        base = self.base
-        T = (base.T * base.targets.emphasis).T
-        T = T[: None if self._families[0].has_linear_planes else 1]
-        (scores,) = self.passes.scores((clipped, unit_rows(T * base.w)))
-        chosen = best(np.square(scores).sum(axis=0) + 1e-9 * self.passes.inverse_scale.astype(bool), NEW_COLUMNS)
-        table = self._working([chosen], [self._ridge(t, base.w) for t in T], np.zeros(scores.shape[1], bool))
-        self._first_table = table
-        return self.settle(self._noted(table.moves.first(), table))
+    def _leading(self) -> Array:
+        """The features of y that a linear link reads."""
+        T = (self._base.T * self._base.targets.emphasis).T
+        return T if self._families[0].has_linear_planes else T[:1]
+
+    def _first_table(self, least: int) -> Working:
+        T, w = self._leading(), self._base.w
+        scores = np.square(self._passes.scores((clipped, unit_rows(T * w)))[0]).sum(axis=0)
+        chosen = best(scores + 1e-9 * (self._passes.inverse_scale > 0), NEW_COLUMNS + 2 * len(T))
+        return self._table([chosen], [self._ridge(t, w) for t in T], np.zeros(len(scores), bool))
+
+    def first(self) -> Fit:
+        return self._noted(self._moves(self._opening).first(), self._opening)
 
     def _renewed(self, fit: Fit, is_needed: bool) -> Fit | None:
-        """One Newton step's regression on all of X chooses a table, and the fit is refined there."""
-        table, sample, link = self.tables[fit], self.sample(fit), fit.link
-        z, k = fit.indices(sample), len(table.chosen)
+        """A Newton step's regression on all of X chooses a table, and the fit is refined there."""
+        (sample, chosen, *_), link = self._tables[fit], fit.link
+        z, k = fit.indices(sample), len(chosen)
         terms = link.basis.at(z)
         derivatives = link.family.derivatives(link.coef @ terms.T, sample.encoded(link.family))
         slopes = link.slopes(terms)
         score, curved = derivatives.through(slopes)
         scores, kinship = self._scores(fit, score * sample.w)
-        outside = np.delete(scores, table.chosen).max(initial=0)
-        if not is_needed and outside**2 / 2 < self._luck:
+        stands_out = scores**2 / 2 > self._luck
+        if not is_needed and not np.delete(stands_out, chosen).any():
             return None
         weights = np.einsum("akn,akn->an", slopes, curved)
         weights += 0.1 * weights.mean(axis=1, keepdims=True) + 1e-300
@@ -170,90 +162,102 @@ class Screening:
         ridges = [self._ridge(*each) for each in zip(targets, weights * sample.w, strict=True)]
         for a, ridge in enumerate(ridges):
             fitted[:, a] += ridge.held_out if ridge else 0
-        active = self._active(fit)
+        active, related = self._active(fit), kinship > RELATED
         scores[active] = 0
-        count = NEW_COLUMNS + np.count_nonzero(scores**2 / 2 > self._luck)
-        related = kinship > RELATED
-        kin = best(kinship * related, NEW_COLUMNS // 2 + len(active) // 2)
-        new = best(scores, min(count, NEW_COLUMNS + 2 * len(active)))
-        table = self._working([active, new[:3], kin, new], ridges, related)
-        if len(table.chosen) + len(table.ridges) < fit.q:
+        new = best(scores, NEW_COLUMNS + min(np.count_nonzero(stands_out), 2 * len(active)))
+        kin = best(kinship * related, (NEW_COLUMNS + len(active)) // 2)
+        table = self._table([active, new[:3], kin, new], ridges, related)
+        if table.sample.X.shape[1] < fit.q:
             return None
         start = self._carried(fit, table, fitted)
-        return self._noted(table.moves.adopt(start, is_carried=False), table)
+        return self._noted(self._moves(table).adopt(start, is_carried=False), table)
 
     def settle(self, fit: Fit) -> Fit:
-        """Renew the table until no column outside it stands out, and the ridge fits gain no more."""
+        """Renew the table until no column outside it stands out, and its ridge fits gain no more."""
+        if fit in self._settled or self.honest_loss(fit) > self._luck:
+            return fit
         is_needed = True
-        for _ in range(MOST_ROUNDS * (fit not in self._settled and self.honest(fit) < self._luck)):
+        for _ in range(MOST_ROUNDS):
             renewed = self._renewed(fit, is_needed)
-            if renewed is None:
+            if renewed is None or (gain := self._gain(fit, renewed)) < -settings.CLEAR_GAIN:
                 break
-            gain = self.gain(fit, renewed)
-            if gain < -settings.CLEAR_GAIN:
-                break
-            fit, is_needed = renewed, gain > settings.CLEAR_GAIN and bool(self.tables[renewed].ridges)
+            fit = renewed
+            is_needed = gain > settings.CLEAR_GAIN and bool(self._tables[fit].ridges)
             if gain < 0:
                 break
         self._settled.add(fit)
         return fit
 
-    def gain(self, incumbent: Fit, challenger: Fit) -> float:
-        gain = self.tables[incumbent].moves.gain(incumbent, challenger)
-        return gain + self.charge(incumbent) - self.charge(challenger)
-
-    def _explore(self, fit: Fit) -> tuple[Fit, Evidence]:
-        """The fit on a table of the columns that its residuals point to, and the evidence."""
-        table, sample, link = self.tables[fit], self.sample(fit), fit.link
+    def _explore(self, fit: Fit) -> tuple[Fit, InSample, Evidence]:
+        """The fit on a table of the columns that its residuals point to, and what they show."""
+        (sample, _, ridges, related), link = self._tables[fit], fit.link
         z, active = fit.indices(sample), self._active(fit)
-        if self.honest(fit) > 0:  # the residuals would only add the luck of its columns to y
-            residuals, active = (sample.T * sample.targets.emphasis).T, active[: fit.q]
-            residuals = residuals[np.argsort(-sample.targets.emphasis, kind="stable")]
+        if self.honest_loss(fit) > 0:  # its residuals would only add the luck of its columns to y
+            order = np.argsort(-sample.targets.emphasis, kind="stable")
+            residuals, active = sample.T.T[order], active[: fit.q]
         else:
             derivatives = link.family.derivatives(link(z), sample.encoded(link.family))
             residuals = link.family.residuals(derivatives)
-        residuals = unit_rows(residuals[:2] * sample.w)
-        linear = self._scores(fit, np.concatenate([residuals, residuals[0] * np.tanh(z.T / 2)]))[0]
+        pulls = unit_rows(residuals[:2] * sample.w)
+        linear = self._scores(fit, np.concatenate([pulls, pulls[0] * np.tanh(z.T / 2)]))[0]
         linear[active] = 0
-        (even,) = self.passes.scores((folded, residuals))
-        even = np.square(even).sum(axis=0)
-        anchors = best(even, int(np.clip(ANCHOR_CELLS // len(z), EXPLORE, ANCHORS)))
-        cells = self.passes.standardized(anchors)
-        # A column that matters through a product shows in its square too.
-        products = sum(np.square(cells.T * each.astype(np.float32) @ cells) for each in residuals)
-        np.fill_diagonal(products, 0)
-        paired = (products + even[anchors]).max(axis=1, initial=0) + even[anchors]
-        ridges = [*table.ridges]
-        if table.ridges:
-            ridges += [self._ridge(each / sample.w, sample.w) for each in residuals[1:]]
-        new = [anchors[best(paired, EXPLORE)], anchors[:2], best(linear, EXPLORE // 2)]
-        wider = self._working([active, *new], ridges, table.related)
-        start = self._carried(fit, wider, sample.X @ fit.B)
-        return start, wider.moves.evidence(start)
+        paired = paired_columns(self._passes, pulls, EXPLORED_COLUMNS)
+        more = [self._ridge(each, sample.w) for each in residuals[1:2]] if ridges else []
+        columns = [active, paired, best(linear, EXPLORED_COLUMNS // 2)]
+        table = self._table(columns, [*ridges, *more], related)
+        moves, start = self._moves(table), fit
+        if table.sample.X.shape[1] >= fit.q:
+            start = self._noted(self._carried(fit, table, sample.X @ fit.B), table)
+        else:
+            moves = self._moves(self._tables[fit])
+        evidence = moves.evidence(start)
+        return start, moves, evidence._replace(pvalue=1.0) if len(start.B) == fit.q else evidence
 
     def evidence(self, fit: Fit) -> Evidence:
+        """Its p-values do not allow for the choice of columns, so they only call for a search."""
         if fit not in self._explored:
             self._explored[fit] = self._explore(fit)
-        return self._explored[fit][1]
+        return self._explored[fit][2]
 
-    def curve(self, fit: Fit, evidence: Evidence) -> Fit:
-        start = self._explored[fit][0]
-        table = self.tables[start]
-        return self._challenger(fit, self._noted(table.moves.curve(start, evidence), table))
-
-    def extend(self, fit: Fit, evidence: Evidence) -> Fit:
-        start = self._explored[fit][0]
-        table = self.tables[start]
-        if len(start.B) <= fit.q:
-            raise NotImplementedError
-        return self._challenger(fit, self._noted(table.moves.extend(start, evidence), table))
-
-    def _challenger(self, incumbent: Fit, fit: Fit) -> Fit:
+    def _challenger(self, incumbent: Fit, fit: Fit, table: Working) -> Fit:
+        """A rough fit may lack some of its columns, so it is settled unless it is hopeless."""
+        self._noted(fit, table)
         return self.settle(fit) if self.gain(incumbent, fit) > -self._luck else fit
 
+    def curve(self, fit: Fit, evidence: Evidence) -> Fit:
+        start, moves, _ = self._explored[fit]
+        return self._challenger(fit, moves.curve(start, evidence), self._tables[start])
+
+    def extend(self, fit: Fit, evidence: Evidence) -> Fit:
+        start, moves, _ = self._explored[fit]
+        if len(start.B) == fit.q:
+            raise self._too_many(fit.q + 1)
+        return self._challenger(fit, moves.extend(start, evidence), self._tables[start])
+
     def extend_linear(self, fit: Fit) -> Fit:
-        table = self._first_table
-        return self.settle(self._noted(table.moves.extend_linear(fit), table))
+        table = self._opening
+        if table.sample.X.shape[1] <= fit.q:
+            return fit
+        start = self._carried(fit, table, self._tables[fit].sample.X @ fit.B)
+        larger = self._moves(table).extend_linear(start)
+        return fit if larger is start else self._challenger(fit, larger, table)
 
     def reduce(self, fit: Fit) -> Fit:
-        return self._noted(self.tables[fit].moves.reduce(fit), self.tables[fit])
+        return self._noted(self._moves(self._tables[fit]).reduce(fit), self._tables[fit])
+
+    def depends(self, fit: Fit) -> bool:
+        """Whether y depends on X at all."""
+        base, loss = self._base, self.honest_loss(fit)
+        if loss < -settings.CLEAR_GAIN * (1 if self.is_independent else 2):
+            return True
+        T = base.T.T[base.targets.emphasis > 0.5][:3]
+        return dependence_pvalue(self._passes, base, T, self._units, self._rng) <= LEVEL
+
+    def finish(self, fit: Fit) -> tuple[Fit, Sample]:
+        """Try the other families, converge, and fit the link at the final B."""
+        moves = self._moves(self._tables[fit])
+        plain = moves.plain(fit) if fit.q == 1 and fit.link.basis.is_linear else None
+        if plain and self._tables[fit].ridges:  # which should be fitted on y's own scale too
+            plain = self.settle(self._noted(plain, self._tables[fit]))
+            moves = self._moves(self._tables[plain])
+        return moves.conclude(plain or moves.finish(fit)), moves.sample
