@@ -96,7 +96,7 @@ class FourierPredictor(FourierSDR, SklearnPredictor):
         rows = Training.of(data, model, heeds_units)
         model, distribution = type(self)._fit_distribution(rows, model, most)
         own["_distribution_"] = distribution.state()
-        own["_to_indices_"] = model.directions, model.sample.reading.whitening.mean
+        own["_to_indices_"] = model.directions, model.origin
         estimate = self.describe(data, model)
         return replace(estimate, attributes=estimate.attributes | own)
 

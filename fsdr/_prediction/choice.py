@@ -75,7 +75,8 @@ def choose(
     if searched.q and rows.sample.outlying.count > MISTYPED:
         # Enough outlying rows for the link to learn what becomes of them.
         best = min(best, link(searched.undiscounted()), key=lambda each: each.loss)
-    if not ridge or not most:
+    # On columns that were chosen from many, a ridge would count their luck.
+    if not ridge or not most or model.sample.reading.pools:
         return model, best
     assert model.fit.df is not None
     head_start = HEAD_START + HEAD_START_PER_LOADING * model.fit.df.sum()

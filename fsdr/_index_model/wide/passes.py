@@ -63,7 +63,7 @@ class Cells:
             kept[None] = self._standardized()
         for feature, vectors in jobs:
             values, at_zero = kept.get(feature) or self._feature(feature, kept[None])
-            if self.kept is not None:
+            if self.kept is not None and feature in (clipped, folded):
                 kept[feature] = values, at_zero
             found.append(vectors @ values)
             if at_zero is not None:
@@ -91,8 +91,8 @@ def _take(columns: Array, X: Any, rows: Any) -> list[Array]:
     return [sparse.dense(X[:, columns])]
 
 
-def _squared(feature: Feature, z: Array) -> Array:
-    return np.square(feature(z))
+def _power(feature: Feature, power: int, z: Array) -> Array:
+    return feature(z) ** power
 
 
 def _near(power: int, reach: float, z: Array) -> Array:
@@ -113,13 +113,22 @@ class Passes:
             self._held = data.whole.X
         self._cells = Cells(None, self.mean, self.inverse_scale)
         self._cells = Cells(None, *self._bulk(), None if self._held is None else {})
-        self._spreads: dict[Feature, Array] = {}
+        powers = [partial(_power, f, k) for f in (clipped, folded) for k in (1, 2)]
+        first, second = np.reshape(self._means(powers), (2, 2, -1)).swapaxes(0, 1)
+        variances = np.where(second - first**2 > 1e-4 * second, second - first**2, np.inf)
+        self._spreads = dict(zip((clipped, folded), np.sqrt(variances), strict=True))
+        # Of each column's variance, the share that is not owed to a few far cells.
+        shares = np.square(self.inverse_scale / (self._cells.inverse_scale + 1e-300))
+        self.bulk_shares = np.minimum((second - first**2)[0].clip(0) * shares, 1)
+
+    def _means(self, features: Sequence[Feature]) -> list[Array]:
+        jobs = [(feature, self._w[None]) for feature in features]
+        return [each[0].astype(float) for each in self._sums(jobs)]
 
     def _bulk(self) -> tuple[Array, Array]:
         """Centres and inverse scales that a mistyped cell has not distorted."""
         reach = min(FAR, 0.8 * len(self._w) ** 0.5)
-        jobs = [(partial(_near, power, reach), self._w[None]) for power in range(3)]
-        total, first, second = (each[0].astype(float) for each in self._sums(jobs))
+        total, first, second = self._means([partial(_near, k, reach) for k in range(3)])
         shift = first / np.maximum(total, 1e-9)
         variance = second / np.maximum(total, 1e-9) - shift**2
         # Of a rare flag nothing is left but rounding.
@@ -154,14 +163,6 @@ class Passes:
 
         A vector of unit length that does not depend on X gets standard normal scores.
         """
-        if new := [feature for feature, _ in jobs if feature not in self._spreads]:
-            both = [each for feature in new for each in (feature, partial(_squared, feature))]
-            moments = self._sums([(feature, self._w[None]) for feature in both])
-            for feature, first, second in zip(new, moments[::2], moments[1::2], strict=True):
-                variance = second - first**2
-                self._spreads[feature] = np.sqrt(np.where(variance > 1e-4 * second, variance, np.inf))
-            for feature in both[1::2]:
-                (self._cells.kept or {}).pop(feature, None)
         sums = self._sums([(f, v - v.sum(axis=1)[:, None] * self._w) for f, v in jobs])
         for (feature, _), each in zip(jobs, sums, strict=True):
             each /= self._spreads[feature]

@@ -12,6 +12,9 @@ from ..._core.typing import Array
 from .passes import Passes
 
 MOST_STEPS = 40
+MOST_STAGES = 4
+SHARPENING = 1.5  # a loading's power in the next stage's variance: 1 would lead to the lasso
+STAGE_NOISE = 6.0  # in log-likelihood: stages that differ by less are both worth a say
 PATIENCE = 3  # steps that may pass without a gain, since the leading components may be idle
 LEAST_GAIN = 2.0  # in log-likelihood: with less, the fit would add more noise than signal
 _PENALTIES = 2.0 ** np.arange(-30, 4)  # against the largest eigenvalue
@@ -20,6 +23,7 @@ _PENALTIES = 2.0 ** np.arange(-30, 4)  # against the largest eigenvalue
 class Ridge(NamedTuple):
     coef: Array  # (p,) in the data's units
     held_out: Array  # (n,)
+    gain: float  # in log-likelihood
 
 
 def _averaged(
@@ -39,11 +43,13 @@ def _averaged(
     return paths @ odds / odds.sum(), fitted @ odds / odds.sum(), gains.max()
 
 
-def fit_ridge(passes: Passes, target: Array, w: Array, folds: Array, n: float) -> Ridge | None:
-    """The weighted fit, averaged over the folds. None if it predicts nothing of n observations."""
-    count, n, rows = folds.max() + 1, min(n, w.sum() ** 2 / (w @ w)), np.arange(len(w))
+def _fit_folds(
+    passes: Passes, target: Array, w: Array, folds: Array, n: float, variances: Array
+) -> tuple[Array, Array, float]:
+    """Under prior variances of the standardised loadings: each fold's loadings, the held-out
+    values and their gain."""
+    count, rows = folds.max() + 1, np.arange(len(w))
     roots = np.sqrt(w / w.sum()) * (folds != np.arange(count)[:, None])
-    target = target - w @ target / w.sum()
     basis = np.empty((MOST_STEPS + 2, count, len(w)))  # the first vector takes out the mean
     basis[0] = roots / np.linalg.norm(roots, axis=1, keepdims=True)
 
@@ -57,11 +63,10 @@ def fit_ridge(passes: Passes, target: Array, w: Array, folds: Array, n: float) -
     sizes = lengths = np.linalg.norm(vectors, axis=1)
     tridiagonal, images = np.zeros((count, MOST_STEPS, MOST_STEPS)), np.empty((len(w), MOST_STEPS))
     gains, least = [0.0], 1e-12 * sizes.max()
-    if not least > 0:
-        return None
     for m in range(1, MOST_STEPS + 1):
         basis[m] = vectors / np.where(lengths > least, lengths, np.inf)[:, None]
         coef = passes.cross(basis[m] * roots)
+        coef *= variances
         coef *= passes.inverse_scale
         image = passes.times(coef.T).T
         image -= (image * basis[0] ** 2).sum(axis=1, keepdims=True)
@@ -75,7 +80,29 @@ def fit_ridge(passes: Passes, target: Array, w: Array, folds: Array, n: float) -
             break
         vectors = orthogonalised(vectors, m + 1)
         lengths, least = np.linalg.norm(vectors, axis=1), 1e-10 * tridiagonal.max()
-    if gain < LEAST_GAIN:
+    dual = np.einsum("mfn,fm->fn", basis[1 : m + 1], path * sizes[:, None]) * roots
+    return passes.cross(dual) * variances, held_out, gain
+
+
+def fit_ridge(passes: Passes, target: Array, w: Array, folds: Array, n: float) -> Ridge | None:
+    """The weighted fit, averaged over the folds. None if it predicts nothing of n observations.
+
+    Each stage takes its prior variances from the last one's loadings, and so is sparser.
+    """
+    target, n = target - w @ target / w.sum(), min(n, w.sum() ** 2 / (w @ w))
+    # A column with far cells may hold farther ones in new rows, which a faint loading would follow.
+    variances, coefs, values, gains = passes.bulk_shares**4, [], [], list[float]()
+    while target.any() and len(gains) < MOST_STAGES:
+        coef, held_out, gain = _fit_folds(passes, target, w, folds, n, variances)
+        if gain < LEAST_GAIN:
+            break
+        coefs, values, gains = [*coefs, coef.mean(axis=0)], [*values, held_out], [*gains, gain]
+        if gain < max(gains) - STAGE_NOISE / 2:
+            break
+        variances = np.abs(coef / np.abs(coef).max(), out=coef)
+        variances **= SHARPENING
+    if not gains:
         return None
-    dual = np.einsum("mfn,fm,fn->n", basis[1 : m + 1], path * sizes[:, None], roots) / count
-    return Ridge(passes.cross(dual[None])[0] * passes.inverse_scale, held_out)
+    odds = np.exp((gains - np.max(gains)) / STAGE_NOISE)
+    odds /= odds.sum()
+    return Ridge(odds @ coefs * passes.inverse_scale, odds @ values, max(gains))

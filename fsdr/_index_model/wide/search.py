@@ -138,7 +138,11 @@ class Screening:
         T, w = self._leading(), self._base.w
         scores = np.square(self._passes.scores((clipped, unit_rows(T * w)))[0]).sum(axis=0)
         chosen = best(scores + 1e-9 * (self._passes.inverse_scale > 0), NEW_COLUMNS + 2 * len(T))
-        return self._table([chosen], [self._ridge(t, w) for t in T], np.zeros(len(scores), bool))
+        ridges = [self._ridge(t, w) for t in T]
+        if ridges[0] and (plain := self._families[0].plain_rival):  # y's own scale may suit better
+            rival = self._ridge(self._base.encoded(plain)[:, 0], w)
+            ridges = [rival] if rival and rival.gain > ridges[0].gain else ridges
+        return self._table([chosen], ridges, np.zeros(len(scores), bool))
 
     def first(self) -> Fit:
         return self._noted(self._moves(self._opening).first(), self._opening)
@@ -158,10 +162,17 @@ class Screening:
         weights = np.einsum("akn,akn->an", slopes, curved)
         weights += 0.1 * weights.mean(axis=1, keepdims=True) + 1e-300
         fitted = sample.X[:, :k] @ fit.B[:k]
-        targets = (z - fitted).T + score / weights
+        # Faint loadings are the ridge's to refit: held fixed, they would leak their rows into it.
+        faint = sample.X[:, :k] @ (fit.B[:k] * (self._sizes(fit) / 2 < self._luck)[:, None])
+        targets = z.T + score / weights
+        if link.basis.is_linear and link.family.has_linear_planes:
+            # Where classes barely overlap, the likelihood's working index only repeats the fit.
+            cross = (z.T * sample.w) @ sample.T / sample.n
+            targets, weights = np.linalg.pinv(cross).T @ sample.T.T, np.ones(weights.shape)
+        targets = targets - (fitted - faint).T
         ridges = [self._ridge(*each) for each in zip(targets, weights * sample.w, strict=True)]
         for a, ridge in enumerate(ridges):
-            fitted[:, a] += ridge.held_out if ridge else 0
+            fitted[:, a] += ridge.held_out - faint[:, a] if ridge else 0
         active, related = self._active(fit), kinship > RELATED
         scores[active] = 0
         new = best(scores, NEW_COLUMNS + min(np.count_nonzero(stands_out), 2 * len(active)))
@@ -247,8 +258,8 @@ class Screening:
 
     def depends(self, fit: Fit) -> bool:
         """Whether y depends on X at all."""
-        base, loss = self._base, self.honest_loss(fit)
-        if loss < -settings.CLEAR_GAIN * (1 if self.is_independent else 2):
+        base = self._base
+        if self.honest_loss(fit) < -settings.CLEAR_GAIN - 2 * self._luck:
             return True
         T = base.T.T[base.targets.emphasis > 0.5][:3]
         return dependence_pvalue(self._passes, base, T, self._units, self._rng) <= LEVEL
