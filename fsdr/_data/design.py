@@ -55,7 +55,11 @@ def _in_stretches(spans: list[tuple[int, int]], response: Response, rows: Rows) 
     cuts = [slice(*rows.index.searchsorted(span)) for span in spans]
     columns = slice(None, None, -(-rows.X.shape[1] // order.MAX_COLUMNS))
     return [
-        (dense(rows.X[cut, columns]).copy(), response.few_columns(rows.y[cut]), rows.index[cut].copy())
+        (
+            dense(rows.X[cut, columns]).copy(),
+            response.few_columns(rows.y[cut]),
+            rows.index[cut].copy(),
+        )
         for cut in cuts
         if cut.stop > cut.start
     ]

@@ -181,5 +181,7 @@ class FourierSDR(Estimator):
         A resample that cannot be fitted gets zeros.
         """
         seed = check_seed(self.random_state)
-        model = fit_index_model(data, q, q, self.targets_mean, seed, heeds_units=False, may_screen=False)
+        model = fit_index_model(
+            data, q, q, self.targets_mean, seed, heeds_units=False, may_screen=False
+        )
         return data.whitening.to_whitened(resampled_directions(model, data, counts))

@@ -12,7 +12,6 @@ from ..._core.typing import Array
 from .passes import Passes
 
 MOST_STEPS = 40
-MOST_STAGES = 4
 SHARPENING = 1.5  # a loading's power in the next stage's variance: 1 would lead to the lasso
 STAGE_NOISE = 6.0  # in log-likelihood: stages that differ by less are both worth a say
 PATIENCE = 3  # steps that may pass without a gain, since the leading components may be idle
@@ -84,7 +83,9 @@ def _fit_folds(
     return passes.cross(dual) * variances, held_out, gain
 
 
-def fit_ridge(passes: Passes, target: Array, w: Array, folds: Array, n: float) -> Ridge | None:
+def fit_ridge(
+    passes: Passes, target: Array, w: Array, folds: Array, n: float, stages: int
+) -> Ridge | None:
     """The weighted fit, averaged over the folds. None if it predicts nothing of n observations.
 
     Each stage takes its prior variances from the last one's loadings, and so is sparser.
@@ -92,7 +93,7 @@ def fit_ridge(passes: Passes, target: Array, w: Array, folds: Array, n: float) -
     target, n = target - w @ target / w.sum(), min(n, w.sum() ** 2 / (w @ w))
     # A column with far cells may hold farther ones in new rows, which a faint loading would follow.
     variances, coefs, values, gains = passes.bulk_shares**4, [], [], list[float]()
-    while target.any() and len(gains) < MOST_STAGES:
+    while target.any() and len(gains) < stages:
         coef, held_out, gain = _fit_folds(passes, target, w, folds, n, variances)
         if gain < LEAST_GAIN:
             break

@@ -28,6 +28,8 @@ ACTIVE = 0.3  # the squared z-score of a shrunk loading whose column stays
 RELATED = 2.5  # the z-score of a column's correlation with the rest of an index
 FOLDS, FOLDS_OF_MANY, MANY_ROWS = 10, 5, 2_000
 LEVEL = 0.03
+STAGES = 4  # of a ridge fit that leads
+LEADING_SHARE = 0.25  # of an index's variance, from which its ridge fits lead
 
 
 def _design_effect(sample: Sample, units: Array) -> float:
@@ -48,7 +50,9 @@ class Screening:
         if least > self.most_directions:
             raise self._too_many(least)
         self._families = families_for(base.targets, base.y, base.w)
-        units = np.arange(n) if base.units is None else np.unique(base.units, return_inverse=True)[1]
+        units = (
+            np.arange(n) if base.units is None else np.unique(base.units, return_inverse=True)[1]
+        )
         if heeds_units and base.units is not None:
             self._units, effect = units, _design_effect(base, units)
             reading = replace(base.reading, evidence=base.reading.evidence / effect)
@@ -60,7 +64,6 @@ class Screening:
         self._tables: dict[Fit, Working] = {}
         self._settled: set[Fit] = set()
         self._explored: dict[Fit, tuple[Fit, InSample, Evidence]] = {}
-        self._opening = self._first_table(least)
 
     def _too_many(self, q: int) -> ValueError:
         return ValueError(
@@ -72,8 +75,8 @@ class Screening:
     def is_independent(self) -> bool:
         return self._units is None
 
-    def _ridge(self, target: Array, w: Array) -> Ridge | None:
-        return fit_ridge(self._passes, target, w, self._folds, self._base.n)
+    def _ridge(self, target: Array, w: Array, stages: int = 1) -> Ridge | None:
+        return fit_ridge(self._passes, target, w, self._folds, self._base.n, stages)
 
     def _table(
         self, columns: Sequence[Array], ridges: Sequence[Ridge | None], related: Array
@@ -94,6 +97,11 @@ class Screening:
         assert fit.information is not None
         B = fit.B[: len(self._tables[fit].chosen)]
         return np.einsum("ja,ab,jb->j", B, fit.information, B)
+
+    def _is_dense(self, fit: Fit) -> bool:
+        sample, chosen, *_ = self._tables[fit]
+        ridged = sample.X[:, len(chosen) :] @ fit.B[len(chosen) :]
+        return bool((sample.w @ ridged**2).max() > LEADING_SHARE * sample.n)
 
     def _charge(self, fit: Fit) -> float:
         """What the choice of columns may have gained by luck, which held-out indices miss."""
@@ -123,7 +131,9 @@ class Screening:
         B = sample.reading.matrix @ ((sample.Z.T * sample.w) @ indices / sample.n)
         B += 1e-6 * np.eye(*B.shape)
         turn = normalising(sample.covariance(B))
-        return replace(fit, B=B @ turn, offset=np.dot(fit.offset, turn), prior=Prior.flat(B.T.shape))
+        return replace(
+            fit, B=B @ turn, offset=np.dot(fit.offset, turn), prior=Prior.flat(B.T.shape)
+        )
 
     def _scores(self, fit: Fit, vectors: Array) -> tuple[Array, Array]:
         used = np.flatnonzero(self._sizes(fit) > 4 * ACTIVE)
@@ -134,18 +144,24 @@ class Screening:
         T = (self._base.T * self._base.targets.emphasis).T
         return T if self._families[0].has_linear_planes else T[:1]
 
-    def _first_table(self, least: int) -> Working:
+    def _first_table(self, stages: int) -> Working:
         T, w = self._leading(), self._base.w
         scores = np.square(self._passes.scores((clipped, unit_rows(T * w)))[0]).sum(axis=0)
         chosen = best(scores + 1e-9 * (self._passes.inverse_scale > 0), NEW_COLUMNS + 2 * len(T))
-        ridges = [self._ridge(t, w) for t in T]
+        ridges = [self._ridge(t, w, stages) for t in T]
         if ridges[0] and (plain := self._families[0].plain_rival):  # y's own scale may suit better
-            rival = self._ridge(self._base.encoded(plain)[:, 0], w)
+            rival = self._ridge(self._base.encoded(plain)[:, 0], w, stages)
             ridges = [rival] if rival and rival.gain > ridges[0].gain else ridges
         return self._table([chosen], ridges, np.zeros(len(scores), bool))
 
     def first(self) -> Fit:
-        return self._noted(self._moves(self._opening).first(), self._opening)
+        """The incumbent: one index and a linear link."""
+        for stages in 1, STAGES:
+            self._opening = self._first_table(stages)
+            fit = self._noted(self._moves(self._opening).first(), self._opening)
+            if not self._is_dense(fit):
+                break
+        return fit
 
     def _renewed(self, fit: Fit, is_needed: bool) -> Fit | None:
         """A Newton step's regression on all of X chooses a table, and the fit is refined there."""
@@ -163,14 +179,19 @@ class Screening:
         weights += 0.1 * weights.mean(axis=1, keepdims=True) + 1e-300
         fitted = sample.X[:, :k] @ fit.B[:k]
         # Faint loadings are the ridge's to refit: held fixed, they would leak their rows into it.
-        faint = sample.X[:, :k] @ (fit.B[:k] * (self._sizes(fit) / 2 < self._luck)[:, None])
+        is_dense = self._is_dense(fit)
+        is_faint = is_dense & (self._sizes(fit) / 2 < self._luck)
+        faint = sample.X[:, :k] @ (fit.B[:k] * is_faint[:, None])
         targets = z.T + score / weights
         if link.basis.is_linear and link.family.has_linear_planes:
             # Where classes barely overlap, the likelihood's working index only repeats the fit.
             cross = (z.T * sample.w) @ sample.T / sample.n
             targets, weights = np.linalg.pinv(cross).T @ sample.T.T, np.ones(weights.shape)
         targets = targets - (fitted - faint).T
-        ridges = [self._ridge(*each) for each in zip(targets, weights * sample.w, strict=True)]
+        ridges = [
+            self._ridge(target, w * sample.w, STAGES if is_dense else 1)
+            for target, w in zip(targets, weights, strict=True)
+        ]
         for a, ridge in enumerate(ridges):
             fitted[:, a] += ridge.held_out - faint[:, a] if ridge else 0
         active, related = self._active(fit), kinship > RELATED
@@ -213,7 +234,9 @@ class Screening:
         linear = self._scores(fit, np.concatenate([pulls, pulls[0] * np.tanh(z.T / 2)]))[0]
         linear[active] = 0
         paired = paired_columns(self._passes, pulls, EXPLORED_COLUMNS)
-        more = [self._ridge(each, sample.w) for each in residuals[1:2]] if ridges else []
+        more = (
+            [self._ridge(each, sample.w) for each in residuals[1:2]] if self._is_dense(fit) else []
+        )
         columns = [active, paired, best(linear, EXPLORED_COLUMNS // 2)]
         table = self._table(columns, [*ridges, *more], related)
         moves, start = self._moves(table), fit
