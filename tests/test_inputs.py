@@ -185,10 +185,6 @@ def test_fitted_attributes_mean_what_they_say(method):
     assert_allclose(model.correlations_, np.corrcoef(projected.T, scaled.T)[:2, 2:], atol=1e-10)
 
 
-def sparse():
-    return pytest.importorskip("scipy.sparse").csr_matrix(X)
-
-
 ONES = np.ones(len(Y))
 BAD_INPUT = {
     "Column 3 of X holds infinity": lambda: (with_cell(-np.inf), Y),
@@ -197,13 +193,12 @@ BAD_INPUT = {
     "Column 3 of X is too large": lambda: (with_cell(1e200), Y),
     "Column 1 of X is too large or too small": lambda: (X * [1, 1e-200, 1, 1, 1], Y),
     "masked": lambda: (np.ma.masked_invalid(with_cell(np.nan)), Y),
-    "sparse": lambda: (sparse(), Y),
     "Complex": lambda: (X + 1j, Y),
     "X must be a 2D table": lambda: (X[:, 0], Y),
     "X has rows of unequal length": lambda: ([[1, 2], [3]], [1, 2]),
     "no rows": lambda: (X[:0], Y[:0]),
     "Every column of X is constant": lambda: (X * 0 + 0.1, Y),
-    "limit is 10,000": lambda: (np.broadcast_to(0.0, (len(Y), 10**7)), Y),
+    "limit is 1,000,000": lambda: (np.broadcast_to(0.0, (len(Y), 10**7)), Y),
     "unequal lengths: 300 and 299": lambda: (X, Y[1:]),
     "y is missing in every row": lambda: (X, Y * np.nan),
     "y holds infinity": lambda: (X, np.where(Y > 3, np.inf, Y)),
@@ -219,9 +214,8 @@ BAD_INPUT = {
     "sample_weight holds NaN": lambda: (X, Y, ONES * np.nan),
     "sample_weight must have one entry": lambda: (X, Y, ONES[1:]),
     "all weights are zero": lambda: (X, Y, 0 * ONES),
-    "Too few rows to whiten X: 6 ": lambda: (X[:6], Y[:6]),
-    "Too few rows to whiten X: 30 ": lambda: (np.resize(X.ravel()[1:], (30, 9000)), Y[:30]),
-    "Too few rows to whiten X: 4 ": lambda: (X, Y, 100 * (np.arange(len(Y)) < 4)),
+    "Too few rows.* 5 ": lambda: (X[:5], Y[:5]),
+    "Too few rows.* 4 ": lambda: (X, Y, 100 * (np.arange(len(Y)) < 4)),
     "more than the rank of X, which is 1": lambda: (np.outer(X[:, 0], [1, 2, 3]), Y),
 }
 

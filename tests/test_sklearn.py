@@ -37,7 +37,9 @@ EXPECTED_FAILURES = {
 @pytest.mark.filterwarnings("ignore:Estimator .* does not inherit", "ignore:The fit found no")
 def test_check_estimator(method):
     results = estimator_checks.check_estimator(
-        method(), expected_failed_checks=EXPECTED_FAILURES, on_skip=None
+        method(),
+        expected_failed_checks={} if method.takes_wide else EXPECTED_FAILURES,
+        on_skip=None,
     )
     assert sum(result["status"] == "passed" for result in results) > 40
     for result in results:

@@ -86,6 +86,8 @@ class Encoding:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """Of the encoded columns."""
+        if self.is_plain:
+            return tuple(map(self.input_name, range(self.n_inputs)))
         names: list[str] = []
         for j, (name, _, is_factor) in self.by_input.items():
             names += [f"{name}={each}" for each in self.factors[j].levels] if is_factor else [name]

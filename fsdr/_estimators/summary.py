@@ -11,6 +11,7 @@ from .._data.encoding import Encoding
 
 DIRECTIONS_PER_TABLE = 3  # keeps the lines within about 88 characters
 SPARE_EIGENVALUES = 3  # printed past the last direction, to show the gap
+MOST_PRINTED, LEADING = 100, 20  # of more columns than the one, only so many are listed
 
 
 def _count(number: float, noun: str) -> str:
@@ -38,7 +39,7 @@ class Summary(Report):
 
     @property
     def _n_predictors(self) -> int:
-        return len(self.encoding.by_input)
+        return self.encoding.n_inputs - len(self.encoding.unused)
 
     def _title(self) -> str:
         return (
@@ -69,15 +70,21 @@ class Summary(Report):
                     column.insert(span.start, None)
         return cells
 
+    def _printed(self, directions: range) -> TableCells:
+        table = self._table(directions, self.weak_components)
+        if len(self.feature_names) <= MOST_PRINTED:
+            return self._in_blocks(table)
+        sizes = np.abs(self.loadings[directions]).max(axis=0)
+        leading = np.argsort(-sizes, kind="stable")[:LEADING]
+        return {heading: [cells[j] for j in leading] for heading, cells in table.items()}
+
     def _columns(self) -> TableCells:
         return self._table(range(len(self.loadings)))
 
     def _tables(self) -> Sequence[TableCells]:
         printed = range(self.n_printed)
         tables = [
-            self._in_blocks(
-                self._table(printed[start : start + DIRECTIONS_PER_TABLE], self.weak_components)
-            )
+            self._printed(printed[start : start + DIRECTIONS_PER_TABLE])
             for start in printed[::DIRECTIONS_PER_TABLE]
         ]
         if self.shares is not None and len(self.shares):
@@ -108,7 +115,9 @@ class Summary(Report):
                 "Loadings are for standardised predictors; corr is the correlation with the "
                 "projection."
             )
-            if self.encoding.factors:
+            if len(self.feature_names) > MOST_PRINTED:
+                notes.append(f"The {LEADING} largest loadings are listed: to_frame holds them all.")
+            elif self.encoding.factors:
                 notes.append(
                     "A factor's own row is the standard deviation of its whole effect, on the "
                     "same scale. Its levels are measured from their mean."
@@ -126,8 +135,10 @@ class Summary(Report):
             if k < self.n_printed
         ]
         if self.redundant_features:
+            more = len(self.redundant_features) - LEADING
             notes.append(
                 "Given loading zero as constant, or a combination of earlier predictors: "
-                f"{', '.join(self.redundant_features)}."
+                f"{', '.join(self.redundant_features[:LEADING])}"
+                f"{f' and {more:,} more' if more > 0 else ''}."
             )
         return [*notes, *self.notes]

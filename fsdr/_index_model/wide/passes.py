@@ -116,7 +116,8 @@ class Passes:
         powers = [partial(_power, f, k) for f in (clipped, folded) for k in (1, 2)]
         first, second = np.reshape(self._means(powers), (2, 2, -1)).swapaxes(0, 1)
         variances = np.where(second - first**2 > 1e-4 * second, second - first**2, np.inf)
-        self._spreads = dict(zip((clipped, folded), np.sqrt(variances), strict=True))
+        spreads = np.sqrt(variances)
+        self._spreads: dict[Feature, Array] = {clipped: spreads[0], folded: spreads[1]}
         # Of each column's variance, the share that is not owed to a few far cells.
         shares = np.square(self.inverse_scale / (self._cells.inverse_scale + 1e-300))
         self.bulk_shares = np.minimum((second - first**2)[0].clip(0) * shares, 1)

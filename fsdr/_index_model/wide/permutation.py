@@ -42,5 +42,5 @@ def dependence_pvalue(
             draws = T * rng.choice([-1.0, 1.0], (count, 1, units.max() + 1))[:, :, units]
         found = np.concatenate([found, _statistics(passes, draws, w)])
         largest = ((found - found.mean(axis=0)) / (found.std(axis=0) + 1e-12)).max(axis=1)
-        beaten = np.count_nonzero(largest >= largest[0] - 1e-6)
+        beaten = int((largest >= largest[0] - 1e-6).sum())
     return beaten / len(found)

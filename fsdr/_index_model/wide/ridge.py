@@ -92,7 +92,8 @@ def fit_ridge(
     """
     target, n = target - w @ target / w.sum(), min(n, w.sum() ** 2 / (w @ w))
     # A column with far cells may hold farther ones in new rows, which a faint loading would follow.
-    variances, coefs, values, gains = passes.bulk_shares**4, [], [], list[float]()
+    variances = passes.bulk_shares**4
+    coefs, values, gains = list[Array](), list[Array](), list[float]()
     while target.any() and len(gains) < stages:
         coef, held_out, gain = _fit_folds(passes, target, w, folds, n, variances)
         if gain < LEAST_GAIN:

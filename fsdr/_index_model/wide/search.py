@@ -122,7 +122,7 @@ class Screening:
 
     def _active(self, fit: Fit) -> Array:
         sizes = self._sizes(fit)
-        count = max(min(np.count_nonzero(sizes > ACTIVE), 3 * self._size // 4), fit.q)
+        count = max(min(int((sizes > ACTIVE).sum()), 3 * self._size // 4), fit.q)
         return self._tables[fit].chosen[best(sizes + 1e-300, count)]
 
     def _carried(self, fit: Fit, table: Working, indices: Array) -> Fit:
@@ -196,7 +196,7 @@ class Screening:
             fitted[:, a] += ridge.held_out - faint[:, a] if ridge else 0
         active, related = self._active(fit), kinship > RELATED
         scores[active] = 0
-        new = best(scores, NEW_COLUMNS + min(np.count_nonzero(stands_out), 2 * len(active)))
+        new = best(scores, NEW_COLUMNS + min(int(stands_out.sum()), 2 * len(active)))
         kin = best(kinship * related, (NEW_COLUMNS + len(active)) // 2)
         table = self._table([active, new[:3], kin, new], ridges, related)
         if table.sample.X.shape[1] < fit.q:
@@ -205,7 +205,7 @@ class Screening:
         return self._noted(self._moves(table).adopt(start, is_carried=False), table)
 
     def settle(self, fit: Fit) -> Fit:
-        """Renew the table until no column outside it stands out, and its ridge fits gain no more."""
+        """Renew the table until no column outside it stands out, and no ridge fit gains."""
         if fit in self._settled or self.honest_loss(fit) > self._luck:
             return fit
         is_needed = True
