@@ -308,9 +308,7 @@ def test_inference_and_model_selection_accept_them(kind, fitted):
 @pytest.mark.filterwarnings("ignore:Estimator .* does not inherit", "ignore:The fit found no")
 def test_the_classifier_in_scikit_learn():
     checks = pytest.importorskip("sklearn.utils.estimator_checks")
-    for result in checks.check_estimator(FourierClassifier(), on_fail=None, on_skip=None):
-        if result["status"] == "failed":
-            assert "Too few rows" in str(result["exception"].__cause__ or result["exception"])
+    checks.check_estimator(FourierClassifier(), on_skip=None)
     calibrated = pytest.importorskip("sklearn.calibration").CalibratedClassifierCV
     model = calibrated(FourierClassifier(), cv=2, ensemble=False).fit(X, X[:, 0] + E > 0)
     assert np.abs(model.predict_proba(NEW)[:, 1] - expit(1.7 * NEW[:, 0])).mean() < 0.06

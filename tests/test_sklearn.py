@@ -29,7 +29,6 @@ EXPECTED_FAILURES = {
         "It fits 9 distinct rows of rank 8. They whiten to a regular simplex whatever X was, so "
         "any direction would be noise, and the fit is refused."
     ),
-    "check_regressor_multioutput": "It fits 11 rows of rank 10, which is refused likewise.",
 }
 
 
