@@ -29,6 +29,7 @@ class Standardizer:
     bounds: Bounds
     centre: Array
     unit: Array
+    columns: slice | None = None  # if not all
     log_scale: Surface | None = None
     typical: Array | float = 1.0  # variance of the noise
 
@@ -47,9 +48,9 @@ class Standardizer:
         y, _, discount = self.bounds.apply(y, y)
         w = w if discount is None else w * discount
         if self.log_scale is not None:
-            variance = (np.exp(2 * self.log_scale(z)) / self.typical).mean(axis=1)
+            variance = np.exp(2 * self.log_scale(z)[:, 0]) / self.typical
             w = w * (1 + TEMPERING) / (variance + TEMPERING)
-        return (y - self.centre) / self.unit, w
+        return ((y - self.centre) / self.unit)[:, self.columns or slice(None)], w
 
     def sums(self, basis: Basis, z: Array, y: Array, w: Array) -> tuple[Any, ...]:
         return Squares.sums(basis.at(z), *self(z, y, w), w.sum())

@@ -23,6 +23,7 @@ class Surface(NamedTuple):
     coef: Array  # (m, k)
     low: Array
     high: Array
+    turn: Array | None = None  # from the indices to the axes that the rest is given on
 
     @classmethod
     def of(cls, basis: Basis, coef: Array, box: Array) -> "Surface":
@@ -33,19 +34,26 @@ class Surface(NamedTuple):
         size = BLOCK_CELLS // len(self.coef)
         if len(z) > size:
             return np.concatenate([self(z[k : k + size]) for k in range(0, len(z), size)])
+        z = z if self.turn is None else z.dot(self.turn)
         return Basis(*self[:3]).at(np.minimum(np.maximum(z, self.low), self.high)).dot(self.coef)
 
 
 class Distribution:
-    """A dataclass of surfaces and arrays. Its methods take indices z and their covariances, which
-    are None unless some row has gaps."""
+    """A dataclass of arrays, surfaces and lists of surfaces. Its methods take indices z and their
+    covariances, which are None unless some row has gaps."""
 
     def state(self) -> dict[str, Any]:
-        return {name: tuple(v) if type(v) is Surface else v for name, v in vars(self).items()}
+        return {name: _converted(tuple, value) for name, value in vars(self).items()}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**{name: Surface(*v) if type(v) is tuple else v for name, v in state.items()})
+        return cls(**{name: _converted(Surface._make, value) for name, value in state.items()})
+
+
+def _converted(convert: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(convert, value))
+    return convert(value) if isinstance(value, tuple) else value
 
 
 @cache
