@@ -27,7 +27,7 @@ from .._prediction.surface import Distribution
 from .._prediction.times import Times, fit_times
 from .._prediction.training import Training
 from .base import Estimate
-from .fourier_sdr import MAX_COMPONENTS, FourierSDR
+from .fourier_sdr import LEAST_UNITS, MAX_COMPONENTS, FourierSDR
 from .projection import project_few
 from .sklearn import SklearnPredictor
 
@@ -79,10 +79,12 @@ class FourierPredictor(FourierSDR, SklearnPredictor):
         return self.row_order == "series" or data.design.unit_kind == "groups"
 
     def index_model(self, data: Dataset, advance: Advance = lambda steps: None) -> IndexModel:
-        if self.n_components != "auto" or self._heeds_units(data):
-            return super().index_model(data, advance)
-        seed = check_seed(self.random_state)
-        return fit_index_model(data, *self.search_range, False, seed, advance, heeds_units=False)
+        q, seed = self.n_components, check_seed(self.random_state)
+        least, most = (0, self.max_components) if q == "auto" else (q, q)
+        if heeds_units := not least and self._heeds_units(data):
+            data.design.check_units(LEAST_UNITS, "Choosing the dimension")
+        # The ridge needs all the columns, so they are screened only where they must be.
+        return fit_index_model(data, least, most, False, seed, advance, heeds_units, data.is_wide)
 
     def _own_attributes(self, data: Dataset) -> dict[str, Any]:
         return {}
