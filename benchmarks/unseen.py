@@ -1,5 +1,7 @@
 """Regressions that FourierSDR was not tuned on: new links, designs and sizes, with dense bases."""
 
+from functools import cache
+
 import numpy as np
 
 from .tables import real_tables
@@ -22,6 +24,11 @@ MODELS = {
 DESIGNS = ["uniform", "lognormal", "clusters", "real"]
 
 
+@cache
+def _election_predictors():
+    return next(X for name, X, *_ in real_tables() if name == "election vote")
+
+
 def predictors(design, n, rng):
     if design == "uniform":
         return rng.uniform(size=(n, 8)) @ np.triu(np.full((8, 8), 0.3) + 0.7 * np.eye(8))
@@ -31,7 +38,7 @@ def predictors(design, n, rng):
         return (
             rng.standard_normal((n, 6)) + 1.5 * rng.standard_normal((4, 6))[rng.integers(4, size=n)]
         )
-    X = next(X for name, X, *_ in real_tables() if name == "election vote")
+    X = _election_predictors()
     return X[rng.permutation(len(X))[:n]]
 
 

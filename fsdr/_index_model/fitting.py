@@ -16,7 +16,7 @@ from .outliers import Outlying
 from .sample import Sample, draw_sample
 from .search.all_rows import AllRows
 from .search.dimension import Moves, grow, least_gain
-from .search.in_sample import InSample
+from .search.in_sample import InSample, search_rows
 from .wide.search import Screening
 from .wide.working import is_screened
 
@@ -109,7 +109,7 @@ def fit_index_model(
     sample = draw_sample(data, is_mean, np.random.default_rng(seed))
     check_within_rank(least, data)
     families = families_for(sample.targets, sample.y, sample.w)
-    size = max(settings.SEARCH_ROWS, settings.SEARCH_ROWS_PER_COLUMN * data.rank)
+    size = search_rows(data.rank)
     parts = [sample.take(slice(size))] if len(sample.w) > 1.5 * size else []
     fit = plain = None
     for rows in (*parts, sample):
@@ -126,7 +126,12 @@ def fit_index_model(
         if not _stands(moves, plain, least, min(level, settings.SEARCH_LEVEL)):
             fit = grow(moves, fit, least * is_last, most, level, gains)
             fit = moves.finish(fit) if rows is sample else fit
-            plain = plain if _is_simple(fit) else None
+            # A curve may only be mending what the ranks lost of an almost exact line.
+            is_better = plain and fit.q == 1 and plain.loss < fit.loss
+            if not (
+                _is_simple(fit) or (is_better and _stands(moves, plain, least, settings.LEVEL / 10))
+            ):
+                plain = None
         advance(1)
     assert fit
     outlying = sample.outlying
@@ -137,7 +142,8 @@ def fit_index_model(
         plain = plain and passes.adopt(plain)
         if not _stands(passes, plain, least, settings.LEVEL):
             fit = grow(passes, passes.adopt(fit), least, most, settings.LEVEL, gains)
-        fit, outlying = plain if plain and _is_simple(fit) else fit, passes.outlying
+            plain = plain if _is_simple(fit) else None
+        fit, outlying = plain or fit, passes.outlying
     q = fit.q if least or _depends(moves, fit) else 0
     fit = replace(fit, B=moves.without_harmful_noise(fit, data))
     return IndexModel(q, fit, moves.sample, _criterion(fit.loss, q, gains), outlying)

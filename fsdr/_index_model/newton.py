@@ -162,7 +162,8 @@ def _step(
     variance /= np.maximum(1 - leverage, 0.05)
     own = variance * (pull - weights * (moves + change @ span @ z.T))
     # Where a row's information is nearly zero, the quadratic would throw it out of all range.
-    own = np.minimum(np.maximum(own, -settings.LARGEST_OFFSET), settings.LARGEST_OFFSET)
+    largest = np.maximum(np.abs(z.T + offset), settings.LARGEST_OFFSET)
+    own = np.minimum(np.maximum(own, -largest), largest)
     df, optimism = leverage.sum(axis=1), float(np.vdot(score, offset))
     return _Step(change, moves, weights, prior, own, variance, information, df, optimism)
 
@@ -210,9 +211,8 @@ def refine(sample: Sample, fit: Fit, schedule: Schedule) -> Fit:
         if stalls > 1 and done > 3:
             return replace(fit, error=0.0)
         best, variance = fit, step.variance
-        offset = fit.offset + np.minimum(
-            lengths, settings.OFFSET_DAMPING if done > 1 and not stepper.is_exact else 1
-        ) * (step.offset.T - fit.offset)
+        most = settings.OFFSET_DAMPING if done > 1 and not stepper.is_exact else np.inf
+        offset = fit.offset + np.minimum(lengths, most) * (step.offset.T - fit.offset)
         fit = _normalised(sample, fit, fit.B + step.change.T * lengths, offset)
         if error <= schedule.tolerance and done >= schedule.least:
             break

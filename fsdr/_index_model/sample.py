@@ -21,7 +21,6 @@ from .prior import Pool
 from .targets import Targets, learn_targets
 
 CLEARLY_DISTINCT = 1e3  # a column's spread, over what earlier columns leave of it
-WIDEST_RANGE = 12  # of a column, in units of its scale
 RARE_SHARE = 0.2  # of the sample, that rare responses get between them
 
 
@@ -225,9 +224,9 @@ def _model_columns(data: Dataset, whitening: Whitening, X: Array) -> tuple[Array
     columns = np.flatnonzero(is_used & (whitening.scale > 0))
     scale, cells = whitening.scale[columns], X.T[columns]
     low, high = cells.min(axis=1, keepdims=True), cells.max(axis=1, keepdims=True)
-    # A rare flag is expected to move y no more than a common one, and likewise a rare large value.
+    # A rare flag is expected to move y no more than a common one.
     is_flag = ((cells == low) | (cells == high)).all(axis=1)
-    return columns, np.maximum(scale, (high - low)[:, 0] / np.where(is_flag, 2, WIDEST_RANGE))
+    return columns, np.maximum(scale, is_flag * (high - low)[:, 0] / 2)
 
 
 def draw_sample(

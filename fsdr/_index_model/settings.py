@@ -27,7 +27,7 @@ SEARCH_LEVEL = 0.3  # on few independent rows a search is cheap, and sees more t
 TESTED_ROWS_PER_COLUMN = 3  # with fewer the test has no power, so the search is always made
 # What a curve or a direction must gain on held-out rows: a constant, and so much for each of its
 # loadings, since the best of several starts is partly luck. Searches on noise seldom reach these.
-TESTED_GAIN, UNTESTED_GAIN = (4.0, 0.25), (7.0, 0.5)
+TESTED_GAIN, UNTESTED_GAIN = (4.0, 0.25), (10.0, 0.5)
 LEAST_SHARE = 0.001  # of the loss, besides: on many rows, a new layout of bumps alone gains that
 LEAST_GAIN = 3.0  # of a change that involved no search, such as another layout of the bumps
 PARSIMONY = 0.5  # charged for each degree of freedom of a link, beyond its held-out loss
@@ -37,8 +37,9 @@ SLACK = 1.0  # losses this close are equal
 # Angles by which a direction may be off, in radians
 
 EXACT_ANGLE = 1e-5  # below it, what is left of y is rounding error
-SURE_ANGLE = 0.12  # below it, a linear index is a good enough start for a curved one
-DOUBTFUL_ANGLE = 0.2  # above it, a new direction may only be making up for a poor smaller fit
+# Above this, or this many times the first direction's, a new direction may only be making up for
+# a poor smaller fit.
+DOUBTFUL_ANGLE, DOUBTFUL_RATIO = 0.2, 25.0
 WEAK_ANGLE = 0.3  # above it, the summary flags the direction
 
 # Searching
@@ -58,7 +59,7 @@ GAP_TOLERANCE = 4.0
 FIRST_STEP = 1.1  # a noisy link overstates the curvature
 LONGEST_STEP = 0.7  # the tangent of the angle that a direction may turn in one step
 OFFSET_DAMPING = 0.6  # under a curved link, undamped offsets swing from step to step
-LARGEST_OFFSET = 1.5  # in the indices' standard deviations
+LARGEST_OFFSET = 1.5  # in the indices' standard deviations, unless the row's own index is larger
 
 
 class Schedule(NamedTuple):

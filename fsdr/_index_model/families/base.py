@@ -121,7 +121,7 @@ class Family:
     # Whether a linear link in several indices is a model of its own, as it is for classes.
     has_linear_planes: ClassVar[bool] = False
     has_known_dispersion: ClassVar[bool] = False  # as counts and classes have
-    least_strength: ClassVar[Any] = 1e-6  # of a penalty, or of each from the linear terms on
+    least_strength: ClassVar[float] = 1e-6  # of a penalty
 
     @property
     def n_functions(self) -> int:

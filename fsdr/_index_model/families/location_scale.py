@@ -48,8 +48,6 @@ class LocationScale(Family):
     heights: Array  # the coefficients of g's terms
     noise: Student
 
-    # g has variance one. Taller bumps could only magnify the held-out offsets, which hold y.
-    least_strength = np.array([1e-6, 1e-3, 0.01, 0.1, 0.1])
     _largest_score: ClassVar[float] = 12.0  # bounds one row's pull on the scale
 
     @property

@@ -86,7 +86,8 @@ def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, gains: lis
         if is_forced and has_plane and (linear := moves.extend_linear(fit)) is not fit:
             larger = min(larger, linear, key=lambda each: each.loss)
         surplus = _surplus(moves, fit, larger, evidence.pvalue)
-        if surplus > 0 and not is_forced and larger.angles[-1] > settings.DOUBTFUL_ANGLE:
+        doubtful = min(settings.DOUBTFUL_ANGLE, settings.DOUBTFUL_RATIO * larger.angles[0])
+        if surplus > 0 and not is_forced and larger.angles[-1] > doubtful:
             # The gain may only show that the smaller search had missed its best directions.
             reduced = moves.reduce(larger)
             if moves.gain(fit, reduced) > 0:

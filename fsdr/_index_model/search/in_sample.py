@@ -215,7 +215,7 @@ class InSample:
     def conclude(self, fit: Fit) -> Fit:
         """With the choices made, let the rows with gaps count, and fit the link at the final B."""
         strict, loss = self.sample, fit.loss
-        fit = self._weigh_gaps(fit, 1.0)
+        fit = self._weigh_gaps(fit, min(1, 4 * settings.GAP_TOLERANCE / self._unblurred.n**0.5))
         self.sample = strict
         return replace(refit_link(self.sample, fit), loss=loss)
 
@@ -235,9 +235,7 @@ class InSample:
 
     def curve(self, fit: Fit, evidence: Evidence) -> Fit:
         """The best fit of the same dimension with a curved link."""
-        if fit.q > 1 or fit.angles[0] < (
-            settings.DOUBTFUL_ANGLE if self._is_large else settings.SURE_ANGLE
-        ):
+        if fit.q > 1 or (self._is_large and fit.angles[0] < settings.DOUBTFUL_ANGLE):
             return self.polish(fit, fit)
         peaks = peak_start(self.sample, self.sample.T[:, 0])
         starts = [self.whitened(fit.B), *self._starts, evidence.directions, peaks]

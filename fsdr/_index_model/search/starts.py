@@ -8,22 +8,18 @@ import numpy as np
 from ..._backend import kernels
 from ..._candidates.fourier.pairs import Slab, single_slab_matrix
 from ..._core.typing import Array
-from ..products import gram
 from ..sample import Sample
-from ..smoother import inverse_root
 
 PAIR_ROWS = 2_000  # the one start whose cost is quadratic reads no more
 PEAK_ROWS = 2_500
 SCREENED_COLUMNS = 10
-GRADIENT_WAVES, GRADIENT_ROUNDS = 40, 3
 PEAKS, PEAK_ROUNDS = 32, 10
-# Multiply-adds for the scan of the periodogram: at first, and when a direction is in doubt.
-QUICK_SCAN, WIDE_SCAN = 1e7, 2e8
+SCAN_WORK = 1e7  # multiply-adds for the scan of the periodogram
 
 
-def random_directions(Z: Array, count: int, skip: int = 0) -> Array:
+def _random_directions(Z: Array, count: int) -> Array:
     """Unit vectors between shuffled rows, which turn with the data as fresh draws would not."""
-    draws, n = np.arange(skip, skip + count), len(Z)
+    draws, n = np.arange(count), len(Z)
     rows = Z[draws % n] - Z[(draws + 1 + draws // n) % n]
     return rows / np.sqrt(np.einsum("ij,ij->i", rows, rows) + 1e-12)[:, None]
 
@@ -54,35 +50,7 @@ def _screened_matrix(sample: Sample, T: Array) -> Array:
     return span @ _pair_matrix(Z @ span, T, w) @ span.T
 
 
-def _principal_matrix(sample: Sample, T: Array) -> Array:
-    """The FC matrix of the leading principal components, which carry a spectrum's signal."""
-    root = sample.reading.root
-    span = np.linalg.eigh(root.T @ root)[1][:, -SCREENED_COLUMNS:]
-    return span @ _pair_matrix(sample.Z @ span, T, sample.w) @ span.T
-
-
-def _gradient_matrix(sample: Sample, T: Array, known: Array) -> Array:
-    """The outer product of the gradients of a ridge fit on waves, which shapes the next waves."""
-    Z, w, n, rank, m = sample.Z, sample.w, sample.n, len(known), GRADIENT_WAVES
-    matrix = np.eye(rank) + rank * known @ known.T
-    for done in range(GRADIENT_ROUNDS):
-        values, vectors = np.linalg.eigh(matrix)
-        spread = np.sqrt(np.maximum(values, 1e-100))
-        shape = vectors * np.sqrt(rank * spread / spread.sum()) @ vectors.T
-        frequencies = random_directions(Z, m, skip=done * m) @ shape
-        F = kernels().waves(Z, frequencies)
-        squares, total = gram(F, F, w), w @ F
-        root = inverse_root(squares - total[:, None] * (total / n) + 3e-3 * n * m * np.eye(2 * m))
-        explained = root @ gram(F, T, w)
-        coef = root.T @ explained
-        # A gradient is the same waves, with the coefficients of sines and cosines exchanged.
-        turned, both = np.concatenate([coef[m:], -coef[:m]]), np.tile(frequencies, (2, 1))
-        # Each feature of y counts as far as it is explained.
-        matrix = both.T @ (squares * (turned @ (explained.T @ explained) @ turned.T)) @ both
-    return matrix
-
-
-def _peak_matrix(sample: Sample, t: Array, work: float) -> Array:
+def _peak_matrix(sample: Sample, t: Array) -> Array:
     """The highest peaks of the periodogram of t, which find links that oscillate.
 
     It scans along each column and at random, then climbs from the best frequencies.
@@ -92,9 +60,9 @@ def _peak_matrix(sample: Sample, t: Array, work: float) -> Array:
     # A taper widens the peaks, at the price of some rows.
     taper = w * np.exp(-3.5 / max(rank, 10) * np.einsum("ij,ij->i", Z, Z))
     tapered = taper * (t - taper @ t / taper.sum())
-    tries = int(max(500, work / (n + 100) / (rank + 10)) if rank > 2 else 200)
+    tries = int(max(500, SCAN_WORK / (n + 100) / (rank + 10)) if rank > 2 else 200)
     along_columns = (np.arange(1, 12, 1.5)[:, None, None] * _unit_columns(sample)).reshape(-1, rank)
-    at_random = random_directions(Z, tries) * np.sqrt(np.linspace(1, 7**2, tries))[:, None]
+    at_random = _random_directions(Z, tries) * np.sqrt(np.linspace(1, 7**2, tries))[:, None]
     frequencies = np.concatenate([along_columns, at_random])
     frequencies = frequencies[_periodogram(Z, frequencies, tapered[:, None]).argsort()[-PEAKS:]]
     values = np.column_stack([np.ones(n), Z]) * (w * t)[:, None]
@@ -112,22 +80,18 @@ def _peak_matrix(sample: Sample, t: Array, work: float) -> Array:
     return frequencies.T @ (frequencies * (power / power.max()) ** 4)
 
 
-def leading(matrix: Array) -> Array:
-    """The eigenvectors, the most promising first."""
+def _leading(matrix: Array) -> Array:
     return np.linalg.eigh(matrix)[1][:, ::-1]
 
 
 def smooth_starts(sample: Sample, T: Array) -> list[Array]:
     """Orthonormal bases of the whole space, each with its most promising directions first."""
-    rank = sample.Z.shape[1]
-    matrices = [
-        _pair_matrix(sample.Z, T, sample.w),
-        _gradient_matrix(sample, T, np.empty((rank, 0))),
-    ]
-    if rank > 2 * SCREENED_COLUMNS:
-        matrices += [_screened_matrix(sample, T), _principal_matrix(sample, T)]
-    return list(map(leading, matrices))
+    matrices = [_pair_matrix(sample.Z, T, sample.w)]
+    if sample.Z.shape[1] > 2 * SCREENED_COLUMNS:
+        matrices.append(_screened_matrix(sample, T))
+    return list(map(_leading, matrices))
 
 
-def peak_start(sample: Sample, t: Array, work: float = QUICK_SCAN) -> Array:
-    return leading(_peak_matrix(sample, t, work))
+def peak_start(sample: Sample, t: Array) -> Array:
+    """The same for a link that oscillates."""
+    return _leading(_peak_matrix(sample, t))
