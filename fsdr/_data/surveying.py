@@ -281,7 +281,7 @@ def survey(
 def resurvey(data: Dataset, source: Source) -> Dataset:
     """Survey rows that `data` has already encoded, and read them as it does."""
     kind = source.response_kind
-    found = source.sum(lambda rows: (WeightTotals.of(rows.w), _tally(kind, data.is_wide, rows)))
+    found = source.sum(lambda rows: (WeightTotals.of(rows.w), _tally(kind, False, rows)))
     if found is None:
         raise _no_rows(0)
     weights = read_weights(source, found[0], data.design.weight_kind)

@@ -1,6 +1,6 @@
 """Which predictors matter: a score test for each, and backward elimination on those tests."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,26 +17,49 @@ from .._index_model import fit_index_model
 from .hypothesis import TOLERANCE, collinearities
 from .inputs import column_indices, prepared
 from .resampling import MIN_UNITS
-from .score import ScoreTest
+from .score import Outcome, ScoreTest
+from .wide import narrowed
+
+MOST_UNTESTED = 10  # rows without a test that are still printed
 
 
 class _Group(NamedTuple):
     name: str
     columns: list[int]  # as asked for
-    tested: tuple[int, ...]  # with every column that is collinear with one of them
+    tested: tuple[
+        int, ...
+    ]  # with every column that is collinear with one of them; none if not tested
+
+
+class _Test(NamedTuple):
+    """A score test on some of the data's columns, which it knows by their positions there."""
+
+    score: ScoreTest | None
+    columns: Array
+    n_screened: int  # the groups that were candidates, if the table is wide
+    n_components: int
+
+    def __call__(self, columns: Sequence[int]) -> Outcome:
+        if not self.score or not columns:
+            return Outcome(0.0, 0, 1.0)
+        return self.score(self.columns.searchsorted(columns).tolist())
+
+    def drop(self, columns: Sequence[int]) -> None:
+        assert self.score
+        self.score.drop(self.columns.searchsorted(columns).tolist())
 
 
 def _listed(data: Dataset, columns: Any) -> str:
     """The names of some encoded columns. A factor with all its levels is named once."""
     names = {j: data.names[j] for j in columns}
-    for name, levels, is_factor in data.predictors:
-        if is_factor and names.keys() >= set(levels):
+    for name, levels, _ in map(data.encoding.by_input.__getitem__, data.encoding.factors):
+        if names.keys() >= set(levels):
             names.update(dict.fromkeys(levels, name))
     return ", ".join(dict.fromkeys(names.values()))
 
 
-def _groups(data: Dataset, feature_groups: Any) -> list[_Group]:
-    """The caller's groups, then each remaining predictor on its own."""
+def _groups(data: Dataset, feature_groups: Any) -> tuple[list[str], list[list[int]]]:
+    """The names and columns of the caller's groups, then of each remaining predictor."""
     given = [] if feature_groups is None else feature_groups
     if not isinstance(given, Iterable) or isinstance(given, str):
         raise TypeError(
@@ -52,39 +75,59 @@ def _groups(data: Dataset, feature_groups: Any) -> list[_Group]:
     members += filter(None, unused)
     names = [_listed(data, group) for group in members]
     names[: len(labels)] = labels
+    return names, members
 
-    ties, family = collinearities(data), np.arange(p)
+
+def _families(table: Dataset, columns: Array, members: list[list[int]]) -> list[tuple[int, ...]]:
+    """Each group with all that is collinear with it, in a table that has these `columns`."""
+    position, p = {j: k for k, j in enumerate(columns.tolist())}, len(columns)
+    present = [[position[j] for j in group] for group in members if group[0] in position]
+    ties, family = collinearities(table)[:p], np.arange(p)
     tied = np.flatnonzero(np.abs(ties).max(axis=1, initial=0) > TOLERANCE)
-    for joined in [*members, *(np.abs(ties @ ties[j]) > TOLERANCE for j in tied)]:
+    for joined in [*present, *(np.abs(ties @ ties[j]) > TOLERANCE for j in tied)]:
         families = np.unique(family[joined])
         family[np.isin(family, families)] = families.min(initial=p)
     return [
-        _Group(name, group, tuple(np.flatnonzero(family == family[group[0]]).tolist()))
-        for name, group in zip(names, members, strict=True)
+        tuple(columns[family == family[position[j]]].tolist()) if j in position else ()
+        for j, *_ in members
     ]
 
 
 @contextmanager
 def _tester(
     estimator: Estimator, rows: tuple[Any, ...], feature_groups: Any, seed: Any, n_jobs: int | None
-) -> Iterator[tuple[Dataset, ScoreTest, list[_Group]]]:
+) -> Iterator[tuple[Dataset, _Test, list[_Group]]]:
     """Fit the index model, since the tests need a basis that misses no direction.
 
     `rows` are the caller's X, y, weights and groups.
     """
     X, y, weights, groups = rows
-    with prepared(estimator, X, y, weights, n_jobs, streams=True, groups=groups) as data:
-        checked_groups, is_mean = _groups(data, feature_groups), estimator.targets_mean
+    with prepared(
+        estimator, X, y, weights, n_jobs, streams=True, groups=groups, takes_wide=True
+    ) as data:
+        (names, members), is_mean = _groups(data, feature_groups), estimator.targets_mean
         if data.design.unit_kind != "rows":
             data.design.check_units(MIN_UNITS, "Testing the predictors")
-        least, most = estimator.search_range
-        model = fit_index_model(data, least, most, is_mean, check_seed(seed))
-        yield data, ScoreTest(data.without_copies(), model, is_mean), checked_groups
+        (least, most), seed = estimator.search_range, check_seed(seed)
+        table, columns = data, np.arange(len(data.names))
+        test, tested = _Test(None, columns, len(members), 0), [tuple[int, ...]()] * len(members)
+        if data.is_wide:  # a direction that was forced would only bring in the luckiest columns
+            model = fit_index_model(data, 0, most, is_mean, seed)
+            if most := model.n_components:
+                table, columns = narrowed(data, model, members, is_mean, seed)
+                least = most = min(max(least, most), table.rank)
+        if most:
+            model = fit_index_model(table, least, most, is_mean, seed, may_screen=False)
+            score = ScoreTest(table.without_copies(), model, is_mean)
+            test = _Test(score, columns, len(members) * data.is_wide, score.n_components)
+            tested = _families(table, columns, members)
+        yield data, test, list(map(_Group, names, members, tested))
 
 
-def _holm(pvalues: Array) -> Array:
+def _holm(pvalues: Array, count: int) -> Array:
+    """Among `count` tests, of which any others have the p-value 1."""
     order, adjusted = pvalues.argsort(), np.empty(len(pvalues))
-    adjusted[order] = np.maximum.accumulate(pvalues[order] * np.arange(len(pvalues), 0, -1))
+    adjusted[order] = np.maximum.accumulate(pvalues[order] * (count - np.arange(len(pvalues))))
     return np.minimum(adjusted, 1)
 
 
@@ -96,7 +139,12 @@ def _column_notes(data: Dataset, groups: list[_Group]) -> tuple[str, ...]:
         f"Collinear, so tested together and sharing one result: {_listed(data, g)}." for g in merged
     ]
     constant = np.flatnonzero(data.whitening.scale == 0)
-    if len(constant):
+    if data.is_wide:
+        notes.append(
+            f"X is wide, so {sum(bool(group.tested) for group in groups)} of {len(groups):,} "
+            "predictors were chosen for testing, and the level is shared among them all."
+        )
+    elif len(constant):
         notes.append(f"Constant in these rows, so not tested: {_listed(data, constant)}.")
     return (*notes, *data.notes, *data.design.notes)
 
@@ -126,6 +174,14 @@ class FeatureTests(Report):
             "adjusted_pvalue": self.adjusted_pvalue,
         }
 
+    def _tables(self) -> Sequence[TableCells]:
+        table, rows = self._columns(), np.flatnonzero(self.df)
+        if len(self.df) - len(rows) <= MOST_UNTESTED:
+            return (table,)
+        return ({name: [cells[j] for j in rows] for name, cells in table.items()},) * bool(
+            len(rows)
+        )
+
     def _notes(self) -> tuple[str, ...]:
         return f"Null: {self.null}", *self.notes
 
@@ -145,7 +201,8 @@ def feature_tests(
     """Test whether each predictor says anything about y that the others do not.
 
     The p-values assume no distribution for X. Collinear columns are tested together, and each of
-    their rows shows the joint result.
+    their rows shows the joint result. Of a wide table, only the columns that the fit uses and
+    those most like them are tested, and ``adjusted_pvalue`` allows for that choice.
 
     Parameters
     ----------
@@ -185,7 +242,7 @@ def feature_tests(
                 advance(1)
     statistic, df, pvalue = map(np.array, zip(*outcomes, strict=True))
     adjusted = np.ones(len(pvalue))
-    adjusted[df > 0] = _holm(pvalue[df > 0])
+    adjusted[df > 0] = _holm(pvalue[df > 0], test.n_screened or int((df > 0).sum()))
     rows = [distinct.index(group.tested) for group in groups]
     about = "the mean of y" if estimator.targets_mean else "y"
     return FeatureTests(
@@ -244,6 +301,7 @@ def select_features(
     ----------
     alpha : float
         The level of each test, and so about the chance that an irrelevant predictor is kept.
+        For a wide table it is the chance that any is, and `path` lists only those that were tested.
     estimator, X, y, feature_groups, sample_weight, groups, random_state, n_jobs, progress
         As for `feature_tests`. A group, or a set of collinear columns, stays or leaves whole.
 
@@ -265,7 +323,8 @@ def select_features(
         raise ValueError(f"alpha must be below 1; got {alpha}.")
     given = X, y, sample_weight, groups
     with _tester(estimator, given, feature_groups, random_state, n_jobs) as (data, test, groups):
-        left = list(dict.fromkeys(group.tested for group in groups))
+        left = list(dict.fromkeys(group.tested for group in groups if group.tested))
+        level = alpha / (test.n_screened or 1)
         path: dict[tuple[int, ...], float] = {}
         with track(progress, len(left), "elimination") as advance:
             pvalues = dict.fromkeys(left, np.inf)
@@ -273,7 +332,7 @@ def select_features(
             # After a drop only the likeliest candidate is tested again, until none would leave.
             while pvalues:
                 weakest = max(pvalues, key=pvalues.__getitem__)
-                if weakest not in stale and pvalues[weakest] > alpha:
+                if weakest not in stale and pvalues[weakest] > level:
                     path[weakest] = pvalues.pop(weakest)
                     test.drop(weakest)
                     stale = set(pvalues)
@@ -284,9 +343,9 @@ def select_features(
                     stale.remove(columns)
                 else:
                     break
-    dropped, support = set().union(*path), np.zeros(data.encoding.n_inputs, bool)
+    kept, support = set().union(*pvalues), np.zeros(data.encoding.n_inputs, bool)
     for j, predictor in data.encoding.by_input.items():
-        support[j] = not dropped.issuperset(predictor.columns)
+        support[j] = not kept.isdisjoint(predictor.columns)
     return FeatureSelection(
         support,
         tuple(data.encoding.input_name(j) for j in np.flatnonzero(support).tolist()),

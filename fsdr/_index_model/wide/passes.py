@@ -13,6 +13,7 @@ from ..._data import Block, Dataset, sparse
 HELD_CELLS = 1 << 22  # a table up to this size is read once, and its features are kept
 CLIP = 4.0  # deviations, beyond which a cell adds no more to a score
 FAR = 8.0  # deviations, beyond which a cell plays no part in its column's scale
+QUARTILE_ROWS = 15  # give the scale of a column that such cells dominate
 
 Feature = Callable[[Array], Array]  # of a standardised cell
 
@@ -91,12 +92,17 @@ def _take(columns: Array, X: Any, rows: Any) -> list[Array]:
     return [sparse.dense(X[:, columns])]
 
 
+def _take_few(columns: Array, is_read: Array, X: Any, rows: Any) -> list[Array]:
+    return _take(columns, X[np.flatnonzero(is_read[rows])], rows)
+
+
 def _power(feature: Feature, power: int, z: Array) -> Array:
     return feature(z) ** power
 
 
-def _near(power: int, reach: float, z: Array) -> Array:
-    return (np.abs(z) < reach) * z**power
+def _near_square(reach: float, z: Array) -> Array:
+    z = z * z
+    return (z < reach**2) * z
 
 
 class Passes:
@@ -118,9 +124,11 @@ class Passes:
         variances = np.where(second - first**2 > 1e-4 * second, second - first**2, np.inf)
         spreads = np.sqrt(variances)
         self._spreads: dict[Feature, Array] = {clipped: spreads[0], folded: spreads[1]}
-        # Of each column's variance, the share that is not owed to a few far cells.
+        # A column with far cells may hold farther ones in new rows, which a faint loading would
+        # follow. But a rare flag is expected to move y as much as a common one.
         shares = np.square(self.inverse_scale / (self._cells.inverse_scale + 1e-300))
-        self.bulk_shares = np.minimum((second - first**2)[0].clip(0) * shares, 1)
+        shares = np.minimum((second - first**2)[0].clip(0) * shares, 1)
+        self.prior_variances = np.maximum(shares**4, shares / 4)  # of standardised loadings
 
     def _means(self, features: Sequence[Feature]) -> list[Array]:
         jobs = [(feature, self._w[None]) for feature in features]
@@ -129,15 +137,18 @@ class Passes:
     def _bulk(self) -> tuple[Array, Array]:
         """Centres and inverse scales that a mistyped cell has not distorted."""
         reach = min(FAR, 0.8 * len(self._w) ** 0.5)
-        total, first, second = self._means([partial(_near, k, reach) for k in range(3)])
-        shift = first / np.maximum(total, 1e-9)
-        variance = second / np.maximum(total, 1e-9) - shift**2
-        # Of a rare flag nothing is left but rounding.
-        is_spoilt = (variance < 0.25) & (variance > 1e-5 * shift**2) & (self.inverse_scale > 0)
+        (near,) = self._means([partial(_near_square, reach)])
+        suspects = np.flatnonzero((near < 0.25) & (self.inverse_scale > 0))
         centre, inverse = self.mean.copy(), self.inverse_scale.copy()
-        centre[is_spoilt] += shift[is_spoilt] / inverse[is_spoilt]
-        inverse[is_spoilt] /= np.sqrt(variance[is_spoilt])
-        return centre, inverse
+        if len(suspects):
+            is_read = np.isin(np.arange(len(self._index)), self._positions[:QUARTILE_ROWS])
+            cells = np.concatenate(self._sum(partial(_take_few, suspects, is_read)))
+            cells.sort(axis=0)
+            low, middle, high = cells[np.arange(1, 4) * len(cells) // 4]
+            is_spoilt = (low < middle) & (middle < high)  # which a rare flag is not
+            centre[suspects[is_spoilt]] = middle[is_spoilt]
+            inverse[suspects[is_spoilt]] = 1.35 / (high - low)[is_spoilt]
+        return centre, np.maximum(inverse, self.inverse_scale)
 
     def _sum(self, function: Callable[[Any, Any], Any]) -> Any:
         if self._held is not None:

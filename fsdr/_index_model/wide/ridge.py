@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.typing import Array
+from ..sample import Sample
 from .passes import Passes
 
+FOLDS, FOLDS_OF_MANY, MANY_ROWS = 10, 5, 2_000
 MOST_STEPS = 40
 SHARPENING = 1.5  # a loading's power in the next stage's variance: 1 would lead to the lasso
 STAGE_NOISE = 6.0  # in log-likelihood: stages that differ by less are both worth a say
@@ -23,6 +25,15 @@ class Ridge(NamedTuple):
     coef: Array  # (p,) in the data's units
     held_out: Array  # (n,)
     gain: float  # in log-likelihood
+
+
+def folds_of(sample: Sample) -> Array:
+    """A fold for each row. Units stay whole, unless they are fewer than the folds."""
+    units = rows = np.arange(len(sample.w))
+    if sample.units is not None:
+        units = np.unique(sample.units, return_inverse=True)[1]
+    count = FOLDS if len(rows) <= MANY_ROWS else FOLDS_OF_MANY
+    return (units if units.max() >= count - 1 else rows) % count
 
 
 def _averaged(
@@ -91,8 +102,7 @@ def fit_ridge(
     Each stage takes its prior variances from the last one's loadings, and so is sparser.
     """
     target, n = target - w @ target / w.sum(), min(n, w.sum() ** 2 / (w @ w))
-    # A column with far cells may hold farther ones in new rows, which a faint loading would follow.
-    variances = passes.bulk_shares**4
+    variances = passes.prior_variances
     coefs, values, gains = list[Array](), list[Array](), list[float]()
     while target.any() and len(gains) < stages:
         coef, held_out, gain = _fit_folds(passes, target, w, folds, n, variances)

@@ -16,17 +16,17 @@ from ..search.in_sample import InSample
 from ..search.residual_test import Evidence
 from .passes import clipped, unit_rows
 from .permutation import dependence_pvalue
-from .ridge import Ridge, fit_ridge
+from .ridge import Ridge, fit_ridge, folds_of
 from .scores import best, conditional_scores, paired_columns
 from .working import ROWS_PER_COLUMN, Working, draw_rows, working_table
 
 NEW_COLUMNS = 20  # that a pass adds, besides those that stand out
 EXPLORED_COLUMNS = 10  # that a search for a curve or a direction gets of each kind
-MOST_COLUMNS = 300  # a step costs their square; the ridge fits carry any more
+# A step costs the square of a table's columns, and the ridge fits carry any more than these.
+MOST_COLUMNS, MOST_CELLS = (60, 300), 1 << 21
 MOST_ROUNDS = 6
 ACTIVE = 0.3  # the squared z-score of a shrunk loading whose column stays
 RELATED = 2.5  # the z-score of a column's correlation with the rest of an index
-FOLDS, FOLDS_OF_MANY, MANY_ROWS = 10, 5, 2_000
 LEVEL = 0.03
 STAGES = 4  # of a ridge fit that leads
 LEADING_SHARE = 0.25  # of an index's variance, from which its ridge fits lead
@@ -50,16 +50,13 @@ class Screening:
         if least > self.most_directions:
             raise self._too_many(least)
         self._families = families_for(base.targets, base.y, base.w)
-        units = (
-            np.arange(n) if base.units is None else np.unique(base.units, return_inverse=True)[1]
-        )
         if heeds_units and base.units is not None:
-            self._units, effect = units, _design_effect(base, units)
+            self._units = np.unique(base.units, return_inverse=True)[1]
+            effect = _design_effect(base, self._units)
             reading = replace(base.reading, evidence=base.reading.evidence / effect)
             base = replace(base, w=base.w / effect, reading=reading)
-        units = units if units.max() >= FOLDS else np.arange(n)
-        self._base, self._folds = base, units % (FOLDS if n <= MANY_ROWS else FOLDS_OF_MANY)
-        self._size = min(max(n // ROWS_PER_COLUMN, 2), MOST_COLUMNS)
+        self._base, self._folds = base, folds_of(base)
+        self._size = min(max(n // ROWS_PER_COLUMN, 2), int(np.clip(MOST_CELLS // n, *MOST_COLUMNS)))
         self._luck = np.log(self._passes.n_columns)  # what the best of the idle columns gains
         self._tables: dict[Fit, Working] = {}
         self._settled: set[Fit] = set()
