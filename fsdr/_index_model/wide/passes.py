@@ -29,7 +29,7 @@ def folded(z: Array) -> Array:
 
 
 def unit_rows(vectors: Array) -> Array:
-    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-300)
+    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-30)
 
 
 @dataclass(frozen=True)

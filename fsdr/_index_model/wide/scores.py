@@ -7,7 +7,8 @@ from .passes import Passes, clipped, folded, unit_rows
 from .working import Working
 
 CONTROLS = 8  # combinations of the columns in use, whose share of the others is allowed for
-PAIRED_COLUMNS, PAIRED_CELLS = 200, 1 << 21  # among which every product is scored
+PAIRED_COLUMNS, PAIRED_CELLS = 300, 1 << 21  # among which every product is scored
+SECOND_SHARE = 0.5  # of the say, for a residual that is not the mean's
 
 
 def best(scores: Array, count: int) -> Array:
@@ -39,10 +40,11 @@ def conditional_scores(
 
 
 def paired_columns(passes: Passes, vectors: Array, count: int) -> Array:
-    """The columns whose squares and products go with some unit vectors, as under a symmetric link.
+    """The columns whose squares and products go with one or two unit vectors, as in a square.
 
     One that matters through a product shows in its square too, so only the best are multiplied.
     """
+    vectors = vectors * np.array([[1], [SECOND_SHARE**0.5]])[: len(vectors)]
     even = np.square(passes.scores((folded, vectors))[0]).sum(axis=0)
     leading = best(even, max(min(PAIRED_CELLS // vectors.shape[1], PAIRED_COLUMNS), count))
     cells, even = passes.standardized(leading), even[leading]

@@ -59,6 +59,7 @@ class Screening:
         self._size = min(max(n // ROWS_PER_COLUMN, 2), int(np.clip(MOST_CELLS // n, *MOST_COLUMNS)))
         self._luck = np.log(self._passes.n_columns)  # what the best of the idle columns gains
         self._tables: dict[Fit, Working] = {}
+        self._stages = 1
         self._settled: set[Fit] = set()
         self._explored: dict[Fit, tuple[Fit, InSample, Evidence]] = {}
 
@@ -100,10 +101,14 @@ class Screening:
         ridged = sample.X[:, len(chosen) :] @ fit.B[len(chosen) :]
         return bool((sample.w @ ridged**2).max() > LEADING_SHARE * sample.n)
 
-    def _charge(self, fit: Fit) -> float:
-        """What the choice of columns may have gained by luck, which held-out indices miss."""
+    def _charge(self, fit: Fit, is_lenient: bool = False) -> float:
+        """What the choice of columns may have gained by luck, which held-out indices miss.
+
+        If it `is_lenient`, a column that luck could not have brought in goes free.
+        """
         sizes, pools = self._sizes(fit), self._tables[fit].sample.reading.pools
-        return sum(np.minimum(sizes[columns], np.log(size)).sum() for columns, size in pools)
+        doubt = np.clip(2 - is_lenient * sizes / (2 * self._luck + 1e-9), 0, 1)
+        return sum(np.minimum(sizes[own], np.log(size)) @ doubt[own] for own, size in pools)
 
     def honest_loss(self, fit: Fit) -> float:
         return fit.loss + self._charge(fit)
@@ -141,23 +146,32 @@ class Screening:
         T = (self._base.T * self._base.targets.emphasis).T
         return T if self._families[0].has_linear_planes else T[:1]
 
-    def _first_table(self, stages: int) -> Working:
+    def _opened(self) -> Fit:
+        """A linear fit on the columns that go with y on their own."""
         T, w = self._leading(), self._base.w
         scores = np.square(self._passes.scores((clipped, unit_rows(T * w)))[0]).sum(axis=0)
         chosen = best(scores + 1e-9 * (self._passes.inverse_scale > 0), NEW_COLUMNS + 2 * len(T))
-        ridges = [self._ridge(t, w, stages) for t in T]
+        ridges = [self._ridge(t, w, self._stages) for t in T]
         if ridges[0] and (plain := self._families[0].plain_rival):  # y's own scale may suit better
-            rival = self._ridge(self._base.encoded(plain)[:, 0], w, stages)
+            rival = self._ridge(self._base.encoded(plain)[:, 0], w, self._stages)
             ridges = [rival] if rival and rival.gain > ridges[0].gain else ridges
-        return self._table([chosen], ridges, np.zeros(len(scores), bool))
+        self._opening = self._table([chosen], ridges, np.zeros(len(scores), bool))
+        return self._noted(self._moves(self._opening).first(), self._opening)
 
     def first(self) -> Fit:
         """The incumbent: one index and a linear link."""
-        for stages in 1, STAGES:
-            self._opening = self._first_table(stages)
-            fit = self._noted(self._moves(self._opening).first(), self._opening)
-            if not self._is_dense(fit):
-                break
+        start = self._opened()
+        fit, opening = self.settle(start), self._opening
+        if self._is_dense(start) or self._is_dense(fit):
+            # Sharpened ridge fits would hide the columns that stand out, so both are tried.
+            self._stages = STAGES
+            rival = self.settle(self._opened())
+            sparse, dense = (
+                each.loss + self._charge(each, is_lenient=True) for each in (fit, rival)
+            )
+            if dense < sparse + settings.CLEAR_GAIN:
+                return rival
+            self._opening, self._stages = opening, 1
         return fit
 
     def _renewed(self, fit: Fit, is_needed: bool) -> Fit | None:
@@ -176,8 +190,7 @@ class Screening:
         weights += 0.1 * weights.mean(axis=1, keepdims=True) + 1e-300
         fitted = sample.X[:, :k] @ fit.B[:k]
         # Faint loadings are the ridge's to refit: held fixed, they would leak their rows into it.
-        is_dense = self._is_dense(fit)
-        is_faint = is_dense & (self._sizes(fit) / 2 < self._luck)
+        is_faint = (self._stages > 1) & (self._sizes(fit) / 2 < self._luck)
         faint = sample.X[:, :k] @ (fit.B[:k] * is_faint[:, None])
         targets = z.T + score / weights
         if link.basis.is_linear and link.family.has_linear_planes:
@@ -186,7 +199,7 @@ class Screening:
             targets, weights = np.linalg.pinv(cross).T @ sample.T.T, np.ones(weights.shape)
         targets = targets - (fitted - faint).T
         ridges = [
-            self._ridge(target, w * sample.w, STAGES if is_dense else 1)
+            self._ridge(target, w * sample.w, self._stages)
             for target, w in zip(targets, weights, strict=True)
         ]
         for a, ridge in enumerate(ridges):
