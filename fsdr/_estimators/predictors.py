@@ -31,6 +31,7 @@ from .fourier_sdr import LEAST_UNITS, MAX_COMPONENTS, FourierSDR
 from .projection import project_few
 from .sklearn import SklearnPredictor
 
+UNSCREENED_COLUMNS = 250  # the ridge needs all the columns, and a search costs their cube
 # A result for each row, from its indices and, if some row has gaps, their covariances.
 OfIndices = Callable[[Array, Array | None], Array]
 
@@ -83,8 +84,8 @@ class FourierPredictor(FourierSDR, SklearnPredictor):
         least, most = (0, self.max_components) if q == "auto" else (q, q)
         if heeds_units := not least and self._heeds_units(data):
             data.design.check_units(LEAST_UNITS, "Choosing the dimension")
-        # The ridge needs all the columns, so they are screened only where they must be.
-        return fit_index_model(data, least, most, False, seed, advance, heeds_units, data.is_wide)
+        may_screen = data.is_wide or data.rank > UNSCREENED_COLUMNS
+        return fit_index_model(data, least, most, False, seed, advance, heeds_units, may_screen)
 
     def _own_attributes(self, data: Dataset) -> dict[str, Any]:
         return {}
