@@ -85,7 +85,8 @@ def choose(
     if not fit or incumbent.loss > bar + (HOPELESS * abs(best.loss) if searched.q else 0):
         return model, best
     rival = relink(link(rows.along(fit, fit.q).undiscounted()), incumbent)
-    if min(rival.loss, incumbent.loss) < bar:
+    is_whole = len(incumbent.coef) <= most  # or else its own loss is that of more directions
+    if rival.loss < bar or (is_whole and incumbent.loss < bar):
         assert fit.information is not None
         shares = np.cumsum([0, *fit.information.diagonal()]) / fit.information.trace()
         criterion = shares * min(model.criterion.min(), -HEAD_START)

@@ -76,8 +76,7 @@ def fit_link(rows: Training, link: Link) -> Fitted:
 
 
 def best_link(rows: Training, family: Family, guess: Array | None) -> Fitted:
-    """A linear link, or a curved one if that earns its place. It is tried only given a `guess`
-    of the functions' (k, n) values."""
+    """A linear link, unless a curved one beats it from a `guess` of its (k, n) values."""
     plane = fit_link(rows, family.start(rows.basis(0)))
     most = min(family.most_terms(rows.q, rows.n), MOST_COEFFICIENTS / family.n_functions)
     if guess is None or not rows.q or most < 3 * rows.q + 8:
