@@ -135,6 +135,13 @@ def test_rows_that_hold_a_code_get_about_the_mean():
     assert squared_error(model.predict(NEW), NEW[:, 0]) < 0.1
 
 
+def test_each_response_gets_bumps_along_its_own_direction():
+    X, _, rng = draws(3000)
+    mean = np.column_stack([np.sin(2 * X[:, 0]), X[:, 1] ** 2, np.tanh(2 * X[:, 2])])
+    model = FourierRegressor(3).fit(X[:1000], mean[:1000] + 0.3 * rng.standard_normal((1000, 3)))
+    assert np.median((model.predict(X[1000:]) - mean[1000:]) ** 2) < 0.001
+
+
 def test_several_responses_and_a_constant_one():
     y, new_y = (
         np.c_[X[:, 0] ** 2 + 0.2 * e, 0 * e + 7, 100 * X[:, 2] + e[::-1]]
@@ -201,6 +208,14 @@ def test_survival_curves_are_the_true_ones_when_censoring_depends_on_X(is_propor
     assert model.n_components_ == 1
     assert np.abs(model.predict_survival(X, times) - truth).mean(axis=0).max() < 0.03
     assert model.score(X, fsdr.censored(time, time > 0)) > 0.7
+
+
+def test_survival_curves_of_times_in_whole_years():
+    X, _, rng = draws(3000)
+    years = np.ceil(rng.exponential(np.exp(-X[:, 0])))
+    model = FourierSurvival().fit(X, fsdr.censored(np.minimum(years, 4), years <= 4))
+    errors = model.predict_survival(X, [1, 2]) - np.exp(-np.exp(X[:, :1]) * [1, 2])
+    assert np.abs(errors).mean(axis=0).max() < 0.04
 
 
 def test_a_hazard_that_is_symmetric_in_the_index_is_found():

@@ -1,6 +1,6 @@
 """Survival curves: the marginal hazard, times a factor for each period that the indices give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -35,21 +35,31 @@ class Times(Distribution):
 
     def risk(self, z: Array, covariance: Array | None) -> Array:
         """The chance of failing before an event that is drawn at random."""
-        hazards = partial(self._hazards, self.edges[:-1] + self.edges[1] / 2)
+        hazards = partial(self._hazards, self.edges[:-1] + min(self.edges[1], self.passed[-1]) / 2)
         return averaged(lambda z: -np.expm1(-hazards(z)), z, covariance).mean(axis=1)
+
+
+def _with_whole_steps(family: Hazard, passed: Array) -> Hazard:
+    """Join the periods that tied times span, which would otherwise seem to have no events."""
+    ends = np.append(passed[:-1], np.inf)
+    ends, period = np.unique(ends[ends.searchsorted(family.edges[1:])], return_inverse=True)
+    members = period == np.arange(len(ends))[:, None]
+    contrasts = members @ family.contrasts / members.sum(axis=1, keepdims=True)
+    return replace(family, contrasts=contrasts, edges=np.append(0, ends))
 
 
 def fit_times(rows: Training, model: IndexModel, most: int) -> tuple[IndexModel, Times]:
     y, w = rows.sample.y, rows.sample.w
-    family = Hazard.of(ranks := Ranks.of(y[:, 0], w, y[:, 1]))
+    ranks = Ranks.of(y[:, 0], w, y[:, 1])
+    passed = -np.log1p(-ranks.bounded(ranks.below[1:]))
+    family = _with_whole_steps(Hazard.of(ranks), passed)
     guess = np.zeros((family.n_functions, len(w)))
     model, best = choose(rows, model, most, partial(best_link, family=family, guess=guess))
     link = on_all_rows(best)
     kept = np.arange(len(ranks.levels))
     if len(kept) > MOST_STEPS:
         kept = np.unique(ranks.below[1:].searchsorted(np.linspace(0, ranks.below[-1], MOST_STEPS)))
-    passed = -np.log1p(-ranks.bounded(ranks.below[1:][kept]))
     surface = Surface.of(link.basis, link.coef, best.rows.box)
     return model, Times(
-        surface, family.contrasts.T, family.edges, ranks.levels[kept], np.append(0, passed)
+        surface, family.contrasts.T, family.edges, ranks.levels[kept], np.append(0, passed[kept])
     )
