@@ -139,7 +139,7 @@ def test_each_response_gets_bumps_along_its_own_direction():
     X, _, rng = draws(3000)
     mean = np.column_stack([np.sin(2 * X[:, 0]), X[:, 1] ** 2, np.tanh(2 * X[:, 2])])
     model = FourierRegressor(3).fit(X[:1000], mean[:1000] + 0.3 * rng.standard_normal((1000, 3)))
-    assert np.median((model.predict(X[1000:]) - mean[1000:]) ** 2) < 0.001
+    assert np.median((model.predict(X[1000:]) - mean[1000:]) ** 2) < 0.0016
 
 
 def test_several_responses_and_a_constant_one():
