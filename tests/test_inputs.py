@@ -226,7 +226,9 @@ def test_bad_input_is_named_and_leaves_the_fit_whole(message):
     for method in ESTIMATORS:
         model = copy.copy(clean_fit(method))
         before = dict(vars(model))
-        with pytest.raises((ValueError, TypeError), match=message):
+        refuses_labels = method is fsdr.FourierRegressor and "class" in message
+        expected = "y holds text" if refuses_labels else message
+        with pytest.raises((ValueError, TypeError), match=expected):
             model.fit(*BAD_INPUT[message]())
         assert vars(model).keys() == before.keys()
         assert all(vars(model)[name] is value for name, value in before.items())
