@@ -70,7 +70,11 @@ def _depends(moves: InSample, fit: Fit) -> bool:
     clear = least_gain(fit, is_tested=False) + max(np.log(len(fit.B) / 10), 0)
     if fit.loss < -clear and moves.is_independent:
         return True
-    return fit.loss < settings.SLACK and moves.evidence(None).pvalue < settings.LEVEL
+    if fit.loss > settings.SLACK:
+        return False
+    # On a dozen rows, random signs are too few to show even a near-perfect line.
+    is_line = moves.is_independent and moves.trend_pvalue() < settings.LEVEL / 6
+    return is_line or moves.evidence(None).pvalue < settings.LEVEL
 
 
 def _criterion(loss: float, q: int, gains: list[float]) -> Array:

@@ -207,7 +207,7 @@ def refine(sample: Sample, fit: Fit, schedule: Schedule) -> Fit:
             continue
         # Whole steps that gain nothing show that the model's misfit outweighs its sampling error.
         if best and error > 1 and lengths.min() >= 0.3:
-            stalls += loss > best.loss - settings.LEAST_SHARE * abs(loss)
+            stalls += loss > best.loss - settings.STALL * abs(loss)
         if stalls > 1 and done > 3:
             return replace(fit, error=0.0)
         best, variance = fit, step.variance

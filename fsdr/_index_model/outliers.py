@@ -49,7 +49,8 @@ class Bounds:
     high: Array
 
     @classmethod
-    def around(cls, X: Array, y: Array | None) -> "Bounds":
+    def around(cls, X: Array, y: Array | None, n_rows: int = 0) -> "Bounds":
+        """From a sample of rows, which may stand for `n_rows`."""
         values = X if y is None else np.concatenate([X, y], axis=1)
         cells, (n, p) = values.T.copy(), X.shape
         cells.sort()
@@ -64,7 +65,7 @@ class Bounds:
         spread = cells[np.arange(len(cells)), n - 1 - np.ceil(differing / 10).astype(int) % n]
         spread = np.where(spread > 0, spread, np.where(differing, cells[:, -1], 1e300 / n))
         # A cell moves a mean of n by its size over sqrt(n), so the bounds can widen with n.
-        reach = spread * max(5, np.sqrt(n) / 5)
+        reach = spread * max(5, np.sqrt(max(n, n_rows)) / 5)
         reach[p:] = np.maximum(reach[p:], 3 * cells[p:, max(n - 1 - MISTYPED, 0)])
         if (cells[:, -1] > reach).any():
             excess = np.abs(values - centre) / reach

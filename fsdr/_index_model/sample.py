@@ -242,7 +242,9 @@ def draw_sample(
             f"Too few rows to whiten X: only {len(w)} are distinct, and more than rank + 1 = "
             f"{data.rank + 1} are needed."
         )
-    bounds = Bounds.around(X, y if is_mean and kind == "numeric" else None)
+    bounds = Bounds.around(
+        X, y if is_mean and kind == "numeric" else None, int(len(w) * data.n_rows / len(block))
+    )
     X, y, discount = bounds.apply(X, y)
     whitening, outlying, w = data.whitening, Outlying(0, ()), w / w.max()
     if discount is not None:

@@ -28,7 +28,8 @@ TESTED_ROWS_PER_COLUMN = 3  # with fewer the test has no power, so the search is
 # What a curve or a direction must gain on held-out rows: a constant, and so much for each of its
 # loadings, since the best of several starts is partly luck. Searches on noise seldom reach these.
 TESTED_GAIN, UNTESTED_GAIN = (4.0, 0.25), (10.0, 0.5)
-LEAST_SHARE = 0.001  # of the loss, besides: on many rows, a new layout of bumps alone gains that
+# Besides, this share of the loss under a rough link: on many rows, more bumps alone gain that.
+LEAST_SHARE = 0.005
 LEAST_GAIN = 3.0  # of a change that involved no search, such as another layout of the bumps
 PARSIMONY = 0.5  # charged for each degree of freedom of a link, beyond its held-out loss
 CLEAR_GAIN = 6.0  # a fit that gains a few times this is worth starting from
@@ -56,6 +57,7 @@ GAP_TOLERANCE = 4.0
 
 # Steps
 
+STALL = 0.001  # a step that gains less than this share of the loss has not paid
 FIRST_STEP = 1.1  # a noisy link overstates the curvature
 LONGEST_STEP = 0.7  # the tangent of the angle that a direction may turn in one step
 OFFSET_DAMPING = 0.6  # under a curved link, undamped offsets swing from step to step

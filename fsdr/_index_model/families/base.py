@@ -55,6 +55,11 @@ class Link:
         """The k functions at some rows' indices, as (k, n)."""
         return self.coef @ self.basis.at(z).T
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether the finest bumps are in use, so that the basis may be too coarse."""
+        return not self.basis.is_linear and self.strengths[:, -1].min() < settings.ACTIVE_STRENGTH
+
     def slopes(self, terms: Array) -> Array:
         """Those of the functions that bear on the subspace, as (q, k, n)."""
         return self.basis.slopes(terms, self.coef[: self.family.n_steering])

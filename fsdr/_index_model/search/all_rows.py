@@ -5,7 +5,7 @@ indices far, and the degrees of freedom are charge enough.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,10 +16,34 @@ from ..._data.rows import value_codes
 from .. import settings
 from ..families.base import Link, charge
 from ..newton import Fit, Regression, Stepper, normalising, with_span
+from ..outliers import Outlying
 from ..prior import Prior
 from ..sample import Reading
 from .in_sample import InSample
 from .residual_test import BUCKETS, Evidence, ResidualSums, buckets_of
+
+
+class _Sums(NamedTuple):
+    """What a pass gives."""
+
+    n: float
+    loss: float
+    link_gradient: Array
+    link_hessian: Array | None
+    gradient: Array
+    hessian: Array
+    information: Array
+    test: ResidualSums | None
+    outlying: Outlying
+
+
+def _improved(link: Link, hessian: Array, gradient: Array) -> tuple[Link, float]:
+    """Learn the penalties and coefficients on a pass's quadratic; also their degrees of freedom."""
+    for _ in range(4):
+        change, covariances, _size = link.newton_step(hessian, gradient)
+        moved, dfs = replace(link, coef=link.coef + change).relearnt(covariances)
+        link = replace(link, strengths=moved.strengths)
+    return moved, dfs.sum()
 
 
 @dataclass(frozen=True)
@@ -56,6 +80,7 @@ class _Pass:
         reading, units = self.reading, block.units if self.heeds_units else None
         if units is None and reading.worth < 0.9:  # copies share a bucket
             units = value_codes(block.X, 1) + value_codes(block.y, 3)
+        residuals = residuals - (residuals @ w / (w.sum() + 1e-300))[:, None] * (len(w) > BUCKETS)
         buckets = buckets_of(units, block.index)
         if units is None and reading.has_counts and len(w) < 4 * BUCKETS:
             # The observations behind each count fall in buckets at random.
@@ -85,45 +110,65 @@ class AllRows:
     def is_independent(self) -> bool:
         return self._in_sample.is_independent
 
+    def _sums(self, fit: Fit, wants_hessian: bool, wants_test: bool) -> _Sums:
+        sample, basis = self._in_sample.sample, fit.link.basis
+        mean_coef = basis.mean_coef(basis.at(sample.X @ fit.B), sample.X, sample.w)
+        flags = wants_hessian, wants_test, not self.is_independent
+        visit = _Pass(sample.reading, fit.B, fit.link, mean_coef, *flags)
+        sums = _Sums(*self._data.sum(visit, len(basis)))
+        self.outlying = sums.outlying
+        self._advance(1)
+        return sums
+
+    def _moved(self, fit: Fit, change: Array, coef: Array) -> Fit:
+        B = fit.B + change
+        B = B @ normalising(self._in_sample.sample.covariance(B))
+        return replace(fit, B=B, link=replace(fit.link, coef=coef))
+
     def _refine(self, fit: Fit, is_settled: bool) -> Fit:
         """Unless the sample has settled the link, it moves once before B does."""
-        sample, heeds_units = self._in_sample.sample, not self.is_independent
-        B, link, prior, basis, (p, q) = fit.B, fit.link, fit.prior, fit.link.basis, fit.B.shape
-        wants_test, schedule = heeds_units or q < self._most or basis.is_linear, settings.PASSES
-        stepper, error = Stepper(basis.is_linear and q == 1, 1.0), np.inf
+        sample, basis, (p, q) = self._in_sample.sample, fit.link.basis, fit.B.shape
+        wants_test = q < self._most or basis.is_linear or not self.is_independent
+        stepper, schedule = Stepper(basis.is_linear and q == 1, 1.0), settings.PASSES
         hessian: Any = None
-        for done in range(1, schedule.most + 1):
-            terms = basis.at(sample.X @ B)
-            mean_coef = basis.mean_coef(terms, sample.X, sample.w)
-            flags = hessian is None or (not is_settled and done < 4), wants_test and done > 1
-            visit = _Pass(sample.reading, B, link, mean_coef, *flags, heeds_units)
-            n, loss, gradient, fresh, *of_B, information, sums, self.outlying = self._data.sum(
-                visit, len(basis)
-            )
-            self._advance(1)
-            hessian = hessian if fresh is None else fresh
-            for _ in range(4):  # the penalties, against the quadratic that the pass has given
-                change, covariances, _ = link.newton_step(hessian, gradient)
-                moved, dfs = replace(link, coef=link.coef + change).relearnt(covariances)
-                link = replace(link, strengths=moved.strengths)
-            link = moved
-            if done == 1 and not is_settled:
+        last, done, failures = None, 0, 0
+        while True:
+            done += 1
+            wants_hessian = hessian is None or (not is_settled and done < 4)
+            sums = self._sums(fit, wants_hessian, wants_test and done > 1)
+            if (
+                last
+                and failures < 2
+                and not sums.loss < last.loss + abs(last.loss) / 200 + fit.B.size
+            ):
+                # The step overshot. Go back most of the way, and the second time all of it.
+                failures, share = failures + 1, 0.3 * (not failures)
+                coef = last.link.coef + share * (fit.link.coef - last.link.coef)
+                fit = self._moved(last, share * (fit.B - last.B), coef)
+                stepper.restart()
                 continue
-            span = sample.reading.root @ (sample.reading.root.T @ B)
-            curvature = with_span(of_B[1].copy(), span, information.diagonal())
-            step, root, prior = prior.step(B.T, of_B[0], curvature)
-            step -= step @ span @ B.T
-            push = (of_B[1] @ step[:, :, None])[:, :, 0]
+            hessian = hessian if sums.link_hessian is None else sums.link_hessian
+            link, link_df = _improved(fit.link, hessian, sums.link_gradient)
+            last = replace(fit, loss=sums.loss)
+            if done == 1 and not is_settled:
+                fit = replace(fit, link=link)
+                continue
+            span = sample.reading.root @ (sample.reading.root.T @ fit.B)
+            curvature = with_span(sums.hessian.copy(), span, sums.information.diagonal())
+            step, root, prior = fit.prior.step(fit.B.T, sums.gradient, curvature)
+            step -= step @ span @ fit.B.T
+            push = (sums.hessian @ step[:, :, None])[:, :, 0]
             lengths, size = stepper.lengths(sample.covariance(step.T), step, push)
-            B = B + step.T * lengths
-            B, error = B @ normalising(sample.covariance(B)), (size / (q * max(1, p - q))) ** 0.5
-            if error <= schedule.tolerance and done >= schedule.least:
+            df = np.einsum("aij,aij->a", root @ sums.hessian, root)
+            loss = sums.loss + charge(link_df, sums.n) + df.sum() - min(size, df.sum()) / 2
+            error = (size / (q * max(1, p - q))) ** 0.5 * (failures < 2)
+            fit = Fit(fit.B, fit.link, prior, 0.0, loss, sums.information, df, error)
+            if failures < 2:
+                fit = self._moved(replace(fit, link=link), step.T * lengths, link.coef)
+            if done >= schedule.most or (error <= schedule.tolerance and done >= schedule.least):
                 break
-        df = np.einsum("aij,aij->a", root @ of_B[1], root)
-        loss += charge(dfs.sum(), n) + df.sum() - size / 2
-        fit = Fit(B, link, prior, 0.0, loss, information, df, error)
-        if sums is not None:
-            self._tests[fit] = sums.evidence(sample.reading.root)
+        if sums.test is not None:
+            self._tests[fit] = sums.test.evidence(sample.reading.root)
         return fit
 
     def adopt(self, fit: Fit) -> Fit:

@@ -45,7 +45,7 @@ def least_gain(challenger: Fit, is_tested: bool) -> float:
 def _surplus(moves: Moves, incumbent: Fit, challenger: Fit, pvalue: float) -> float:
     """The challenger's gain beyond what it must bring."""
     least = least_gain(challenger, pvalue < settings.LEVEL)
-    least += settings.LEAST_SHARE * abs(incumbent.loss)
+    least += settings.LEAST_SHARE * abs(incumbent.loss) * incumbent.link.is_rough
     # An incumbent that is worse than no fit at all does not lower the bar.
     return moves.gain(incumbent, challenger) - max(incumbent.loss, 0) - least
 

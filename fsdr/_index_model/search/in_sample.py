@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import betainc
 
 from ..._core.typing import Array
 from ..._data import Dataset
@@ -88,6 +89,12 @@ class InSample:
             buckets = np.unique(sample.units, return_inverse=True)[1] % BUCKETS
         sums = ResidualSums.of(residuals, sample.Z, sample.X, axes, w, buckets)
         return sums.evidence(sample.reading.root)
+
+    def trend_pvalue(self) -> float:
+        """The F test of a linear regression of y's leading feature on all the columns."""
+        sample, rank = self.sample, self.sample.Z.shape[1]
+        share = min(np.square((sample.T[:, 0] * sample.w) @ sample.Z / sample.n).sum(), 1)
+        return float(betainc(max(sample.n - rank - 1, 1e-3) / 2, rank / 2, 1 - share))
 
     def gain(self, incumbent: Fit, challenger: Fit) -> float:
         if incumbent.squares is None or challenger.squares is None:
@@ -265,12 +272,7 @@ class InSample:
 
     def _zoomed(self, fit: Fit) -> Fit:
         """Try finer bumps, if the finest are in use."""
-        link = fit.link
-        if (
-            link.basis.is_linear
-            or fit.q > 2
-            or link.strengths[:, -1].min() > settings.ACTIVE_STRENGTH
-        ):
+        if fit.q > 2 or not fit.link.is_rough:
             return fit
         finer = refine(self.sample, self.relaid(fit, zoom=settings.ZOOM), settings.TRIAL)
         return finer if self.gain(fit, finer) > 0 else fit
