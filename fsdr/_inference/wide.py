@@ -67,7 +67,7 @@ def narrowed(
         elif not columns:
             raise ValueError(
                 f"{data.names[j]!r} is one of {len(group_of[j]):,} columns that are tested "
-                f"together, and these rows allow {room:,}. Make the groups smaller, or merge levels."
+                f"together, and these rows allow {room:,}. Use smaller groups, or merge levels."
             )
     chosen = np.array(sorted(columns))
     passes.prior_variances[chosen] = 0

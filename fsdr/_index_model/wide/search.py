@@ -9,11 +9,13 @@ from ..._core.typing import Array
 from ..._data import Dataset
 from .. import settings
 from ..families import families_for
-from ..newton import Fit, normalising
+from ..families.least_squares import LeastSquares
+from ..newton import Fit, normalising, refit_link
 from ..prior import Prior
 from ..sample import Sample
 from ..search.in_sample import InSample
 from ..search.residual_test import Evidence
+from ..smoother import Basis
 from .passes import clipped, unit_rows
 from .permutation import dependence_pvalue
 from .ridge import Ridge, fit_ridge, folds_of
@@ -26,7 +28,7 @@ EXPLORED_COLUMNS = 10  # that a search for a curve or a direction gets of each k
 MOST_COLUMNS, MOST_CELLS = (60, 300), 1 << 21
 MOST_ROUNDS = 6
 ACTIVE = 0.3  # the squared z-score of a shrunk loading whose column stays
-RELATED = 2.5  # the z-score of a column's correlation with the rest of an index
+RELATED = 3.0  # the z-score of a column's correlation with the rest of an index
 LEVEL = 0.03
 STAGES = 4  # of a ridge fit that leads
 LEADING_SHARE = 0.25  # of an index's variance, from which its ridge fits lead
@@ -36,6 +38,10 @@ def _design_effect(sample: Sample, units: Array) -> float:
     """By how much the units inflate a score's variance, were each column constant within them."""
     pulls = sample.T[:, 0] * sample.w
     return max(float(np.square(np.bincount(units, pulls)).sum() / (pulls @ pulls)), 1)
+
+
+def _is_discriminant(fit: Fit) -> bool:
+    return fit.link.basis.is_linear and fit.link.family.has_linear_planes
 
 
 class Screening:
@@ -120,7 +126,17 @@ class Screening:
     def gain(self, incumbent: Fit, challenger: Fit) -> float:
         # An incumbent that owes everything to luck does not lower the bar.
         excess = max(self.honest_loss(incumbent), 0) - max(incumbent.loss, 0)
-        return self._gain(incumbent, challenger) - excess
+        gain = self._gain(incumbent, challenger) - excess
+        if _is_discriminant(challenger) and gain > -settings.CLEAR_GAIN:
+            # Few rows are easily put in order along one index, which leaves a likelihood nothing
+            # to gain. Fisher's criterion still sees the classes part along another.
+            return max(gain, self._fisher_loss(incumbent) - self._fisher_loss(challenger))
+        return gain
+
+    def _fisher_loss(self, fit: Fit) -> float:
+        sample = self._tables[fit].sample
+        link = LeastSquares.of(sample.targets).start(Basis.linear(fit.q))
+        return refit_link(sample, replace(fit, link=link)).loss + self._charge(fit)
 
     def _active(self, fit: Fit) -> Array:
         sizes = self._sizes(fit)
@@ -193,7 +209,7 @@ class Screening:
         is_faint = (self._stages > 1) & (self._sizes(fit) / 2 < self._luck)
         faint = sample.X[:, :k] @ (fit.B[:k] * is_faint[:, None])
         targets = z.T + score / weights
-        if link.basis.is_linear and link.family.has_linear_planes:
+        if _is_discriminant(fit):
             # Where classes barely overlap, the likelihood's working index only repeats the fit.
             cross = (z.T * sample.w) @ sample.T / sample.n
             targets, weights = np.linalg.pinv(cross).T @ sample.T.T, np.ones(weights.shape)
