@@ -19,7 +19,7 @@ from .._data.surveying import resurvey
 from .._index_model import IndexModel
 from .._index_model.sample import Sample
 from .._index_model.wide.passes import Passes, clipped, unit_rows
-from .._index_model.wide.ridge import fit_ridge, folds_of
+from .._index_model.wide.ridge import fit_ridge
 from .._index_model.wide.scores import best
 from .._index_model.wide.working import ROWS_PER_COLUMN, draw_rows
 
@@ -71,8 +71,8 @@ def narrowed(
             )
     chosen = np.array(sorted(columns))
     passes.prior_variances[chosen] = 0
-    folds, targets = folds_of(sample), sample.T.T[sample.targets.emphasis == 1][: room // 2][:3]
-    ridges = [fit_ridge(passes, target, sample.w, folds, sample.n, 1) for target in targets]
+    targets = sample.T.T[sample.targets.emphasis == 1][: room // 2][:3]
+    ridges = [fit_ridge(passes, sample, target, sample.w) for target in targets]
     X = np.column_stack([passes.take(chosen), *(each.held_out for each in ridges if each)])
     (positions, first), block = np.unique(sample.positions, return_index=True), sample.block
     units = None if sample.units is None else sample.units[first]

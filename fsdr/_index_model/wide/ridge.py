@@ -12,7 +12,8 @@ from ..._core.typing import Array
 from ..sample import Sample
 from .passes import Passes
 
-FOLDS, FOLDS_OF_MANY, MANY_ROWS = 10, 5, 2_000
+# A fold's fit loses the rows that it leaves out, but each fold takes vectors as long as X's sides.
+FOLDS, FOLD_CELLS = (5, 10, 20), 1 << 19
 MOST_STEPS = 40
 SHARPENING = 1.5  # a loading's power in the next stage's variance: 1 would lead to the lasso
 STAGE_NOISE = 6.0  # in log-likelihood: stages that differ by less are both worth a say
@@ -27,13 +28,13 @@ class Ridge(NamedTuple):
     gain: float  # in log-likelihood
 
 
-def folds_of(sample: Sample) -> Array:
-    """A fold for each row. Units stay whole, unless they are fewer than the folds."""
+def _folds(sample: Sample, p: int, is_fine: bool) -> Array:
+    """A fold for each row. Units stay whole, unless they are too few."""
     units = rows = np.arange(len(sample.w))
     if sample.units is not None:
         units = np.unique(sample.units, return_inverse=True)[1]
-    count = FOLDS if len(rows) <= MANY_ROWS else FOLDS_OF_MANY
-    return (units if units.max() >= count - 1 else rows) % count
+    count = np.clip(FOLD_CELLS // max(p, MOST_STEPS * len(rows) // 2), FOLDS[0], FOLDS[1 + is_fine])
+    return (units if units.max() >= FOLDS[0] - 1 else rows) % count
 
 
 def _averaged(
@@ -95,13 +96,14 @@ def _fit_folds(
 
 
 def fit_ridge(
-    passes: Passes, target: Array, w: Array, folds: Array, n: float, stages: int
+    passes: Passes, sample: Sample, target: Array, w: Array, stages: int = 1
 ) -> Ridge | None:
-    """The weighted fit, averaged over the folds. None if it predicts nothing of n observations.
+    """The weighted fit, averaged over the folds. None if it predicts nothing.
 
     Each stage takes its prior variances from the last one's loadings, and so is sparser.
     """
-    target, n = target - w @ target / w.sum(), min(n, w.sum() ** 2 / (w @ w))
+    target, n = target - w @ target / w.sum(), min(sample.n, w.sum() ** 2 / (w @ w))
+    folds = _folds(sample, passes.n_columns, stages > 1)
     variances = passes.prior_variances
     coefs, values, gains = list[Array](), list[Array](), list[float]()
     while target.any() and len(gains) < stages:

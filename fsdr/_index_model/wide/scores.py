@@ -9,6 +9,7 @@ from .working import Working
 CONTROLS = 8  # combinations of the columns in use, whose share of the others is allowed for
 PAIRED_COLUMNS, PAIRED_CELLS = 300, 1 << 21  # among which every product is scored
 SECOND_SHARE = 0.5  # of the say, for a residual that is not the mean's
+LEADING = 12  # columns in use whose correlation with the others is scored
 
 
 def best(scores: Array, count: int) -> Array:
@@ -22,21 +23,21 @@ def conditional_scores(
     passes: Passes, table: Working, B: Array, used: Array, vectors: Array
 ) -> tuple[Array, Array]:
     """Each column's largest z-score: against the vectors, given the indices and the `used` columns
-    of the table; and against what the other columns add to the indices."""
+    of the table; and against the first of those columns, other than itself."""
     sample, chosen = table.sample, table.chosen
     shares, indices = sample.w / sample.n, sample.X @ B
+    leading = used[:LEADING]
     known = np.column_stack([3 * indices, sample.X[:, used]])  # the indices lead
     values, axes = np.linalg.eigh((known.T * shares) @ known)
     axes = (axes / np.sqrt(np.abs(values) + 1e-300))[:, values > 1e-6 * values[-1]]
     controls = (known @ axes[:, -CONTROLS:]).T
     vectors = unit_rows(vectors - vectors @ controls.T @ (controls * shares))
-    jobs = np.concatenate([vectors, controls * shares, indices.T * shares])
+    jobs = np.concatenate([vectors, controls * shares, sample.X[:, leading].T * shares])
     (sums,) = passes.scores((clipped, jobs))
-    scores, explained, correlations = np.split(sums, [len(vectors), len(sums) - B.shape[1]])
+    scores, explained, correlations = np.split(sums, [len(vectors), len(sums) - len(leading)])
     scores /= np.sqrt(np.maximum(1 - np.einsum("kp,kp->p", explained, explained), 0.02))
-    own = B[: len(chosen)].T
-    correlations[:, chosen] = (correlations[:, chosen] - own) / np.sqrt(np.maximum(1 - own**2, 0.1))
-    return np.abs(scores).max(axis=0), np.abs(correlations).max(axis=0) * sample.n**0.5
+    correlations[np.arange(len(leading)), chosen[leading]] = 0
+    return np.abs(scores).max(axis=0), np.abs(correlations).max(axis=0, initial=0) * sample.n**0.5
 
 
 def paired_columns(passes: Passes, vectors: Array, count: int) -> Array:

@@ -18,7 +18,7 @@ from ..search.residual_test import Evidence
 from ..smoother import Basis
 from .passes import clipped, unit_rows
 from .permutation import dependence_pvalue
-from .ridge import Ridge, fit_ridge, folds_of
+from .ridge import Ridge, fit_ridge
 from .scores import best, conditional_scores, paired_columns
 from .working import ROWS_PER_COLUMN, Working, draw_rows, working_table
 
@@ -28,8 +28,8 @@ EXPLORED_COLUMNS = 10  # that a search for a curve or a direction gets of each k
 MOST_COLUMNS, MOST_CELLS = (60, 300), 1 << 21
 MOST_ROUNDS = 6
 ACTIVE = 0.3  # the squared z-score of a shrunk loading whose column stays
-RELATED = 3.0  # the z-score of a column's correlation with the rest of an index
-LEVEL = 0.03
+USED = 1.2  # and that of one whose column is allowed for in the others' scores
+RELATED = 0.6  # by which a correlation's z-score must beat the luckiest, for a prior of its own
 STAGES = 4  # of a ridge fit that leads
 LEADING_SHARE = 0.25  # of an index's variance, from which its ridge fits lead
 
@@ -61,7 +61,7 @@ class Screening:
             effect = _design_effect(base, self._units)
             reading = replace(base.reading, evidence=base.reading.evidence / effect)
             base = replace(base, w=base.w / effect, reading=reading)
-        self._base, self._folds = base, folds_of(base)
+        self._base = base
         self._size = min(max(n // ROWS_PER_COLUMN, 2), int(np.clip(MOST_CELLS // n, *MOST_COLUMNS)))
         self._luck = np.log(self._passes.n_columns)  # what the best of the idle columns gains
         self._tables: dict[Fit, Working] = {}
@@ -80,7 +80,7 @@ class Screening:
         return self._units is None
 
     def _ridge(self, target: Array, w: Array, stages: int = 1) -> Ridge | None:
-        return fit_ridge(self._passes, target, w, self._folds, self._base.n, stages)
+        return fit_ridge(self._passes, self._base, target, w, stages)
 
     def _table(
         self, columns: Sequence[Array], ridges: Sequence[Ridge | None], related: Array
@@ -154,7 +154,8 @@ class Screening:
         )
 
     def _scores(self, fit: Fit, vectors: Array) -> tuple[Array, Array]:
-        used = np.flatnonzero(self._sizes(fit) > 4 * ACTIVE)
+        sizes = self._sizes(fit)
+        used = best(sizes - USED, len(sizes))
         return conditional_scores(self._passes, self._tables[fit], fit.B, used, vectors)
 
     def _leading(self) -> Array:
@@ -220,7 +221,7 @@ class Screening:
         ]
         for a, ridge in enumerate(ridges):
             fitted[:, a] += ridge.held_out - faint[:, a] if ridge else 0
-        active, related = self._active(fit), kinship > RELATED
+        active, related = self._active(fit), kinship > np.sqrt(2 * self._luck) + RELATED
         scores[active] = 0
         new = best(scores, NEW_COLUMNS + min(int(stands_out.sum()), 2 * len(active)))
         kin = best(kinship * related, (NEW_COLUMNS + len(active)) // 2)
@@ -311,7 +312,7 @@ class Screening:
         if self.honest_loss(fit) < -settings.CLEAR_GAIN - 2 * self._luck:
             return True
         T = base.T.T[base.targets.emphasis > 0.5][:3]
-        return dependence_pvalue(self._passes, base, T, self._units, self._rng) <= LEVEL
+        return dependence_pvalue(self._passes, base, T, self._units, self._rng) <= settings.LEVEL
 
     def finish(self, fit: Fit) -> tuple[Fit, Sample]:
         """Try the other families, converge, and fit the link at the final B."""

@@ -133,7 +133,7 @@ class Working(NamedTuple):
     sample: Sample
     chosen: Array
     ridges: list[Ridge]
-    related: Array  # which of the data's columns are correlated with the rest of an index
+    related: Array  # which of the data's columns are correlated with another that is in use
 
 
 def working_table(
