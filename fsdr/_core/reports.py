@@ -74,6 +74,12 @@ def _html_table(columns: TableCells) -> str:
     return f"<table><thead>{head}</thead><tbody>{''.join(body)}</tbody></table>"
 
 
+def some_of(names: Sequence[str], most: int = 60) -> str:
+    """A list for a sentence, cut short if it is long."""
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
+
+
 class Report:
     """A result supplies `_title` and `_columns`, and may add `_more_tables` and `_notes`."""
 

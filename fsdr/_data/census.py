@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.reports import some_of
 from .._core.typing import Array
 from . import gaps
 from .cells import FIRST_CODE, measurement_as_text
@@ -186,7 +187,7 @@ def learn_encoding(
         rows = sample.rows.take(slice(SAMPLE_CELLS // width))
         model = gaps.fit_gap_model(encoding.expand(rows.X), rows.w, model)
     notes = tuple(
-        f"{note}: {', '.join(encoding.input_name(j) for j in sorted(found) if found[j] == note)}."
+        f"{note}: {some_of([encoding.input_name(j) for j in sorted(found) if found[j] == note])}."
         for note in dict.fromkeys(found.values())
     )
     return replace(encoding, gaps=model), notes

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.reports import Report, TableCells
+from .._core.reports import Report, TableCells, some_of
 from .._core.typing import Array
 from .._data.encoding import Encoding
 
@@ -135,10 +135,8 @@ class Summary(Report):
             if k < self.n_printed
         ]
         if self.redundant_features:
-            more = len(self.redundant_features) - LEADING
             notes.append(
                 "Given loading zero as constant, or a combination of earlier predictors: "
-                f"{', '.join(self.redundant_features[:LEADING])}"
-                f"{f' and {more:,} more' if more > 0 else ''}."
+                f"{some_of(self.redundant_features)}."
             )
         return [*notes, *self.notes]

@@ -22,8 +22,8 @@ def best(scores: Array, count: int) -> Array:
 def conditional_scores(
     passes: Passes, table: Working, B: Array, used: Array, vectors: Array
 ) -> tuple[Array, Array]:
-    """Each column's largest z-score: against the vectors, given the indices and the `used` columns
-    of the table; and against the first of those columns, other than itself."""
+    """Each column's largest z-score against the vectors, given the indices and the `used` columns
+    of the table; and its largest correlation with the first of those, other than itself."""
     sample, chosen = table.sample, table.chosen
     shares, indices = sample.w / sample.n, sample.X @ B
     leading = used[:LEADING]
@@ -32,12 +32,12 @@ def conditional_scores(
     axes = (axes / np.sqrt(np.abs(values) + 1e-300))[:, values > 1e-6 * values[-1]]
     controls = (known @ axes[:, -CONTROLS:]).T
     vectors = unit_rows(vectors - vectors @ controls.T @ (controls * shares))
-    jobs = np.concatenate([vectors, controls * shares, sample.X[:, leading].T * shares])
+    jobs = np.concatenate([vectors, controls * shares, clipped(sample.X[:, leading].T) * shares])
     (sums,) = passes.scores((clipped, jobs))
     scores, explained, correlations = np.split(sums, [len(vectors), len(sums) - len(leading)])
     scores /= np.sqrt(np.maximum(1 - np.einsum("kp,kp->p", explained, explained), 0.02))
     correlations[np.arange(len(leading)), chosen[leading]] = 0
-    return np.abs(scores).max(axis=0), np.abs(correlations).max(axis=0, initial=0) * sample.n**0.5
+    return np.abs(scores).max(axis=0), np.abs(correlations).max(axis=0, initial=0)
 
 
 def paired_columns(passes: Passes, vectors: Array, count: int) -> Array:

@@ -30,6 +30,7 @@ MOST_ROUNDS = 6
 ACTIVE = 0.3  # the squared z-score of a shrunk loading whose column stays
 USED = 1.2  # and that of one whose column is allowed for in the others' scores
 RELATED = 0.6  # by which a correlation's z-score must beat the luckiest, for a prior of its own
+LEAST_CORRELATION = 0.2  # because rare flags beat it by meeting once
 STAGES = 4  # of a ridge fit that leads
 LEADING_SHARE = 0.25  # of an index's variance, from which its ridge fits lead
 
@@ -221,7 +222,8 @@ class Screening:
         ]
         for a, ridge in enumerate(ridges):
             fitted[:, a] += ridge.held_out - faint[:, a] if ridge else 0
-        active, related = self._active(fit), kinship > np.sqrt(2 * self._luck) + RELATED
+        beyond_chance = (np.sqrt(2 * self._luck) + RELATED) / sample.n**0.5
+        active, related = self._active(fit), kinship > max(beyond_chance, LEAST_CORRELATION)
         scores[active] = 0
         new = best(scores, NEW_COLUMNS + min(int(stands_out.sum()), 2 * len(active)))
         kin = best(kinship * related, (NEW_COLUMNS + len(active)) // 2)
@@ -267,7 +269,7 @@ class Screening:
         columns = [active, paired, best(linear, EXPLORED_COLUMNS // 2)]
         table = self._table(columns, [*ridges, *more], related)
         moves, start = self._moves(table), fit
-        if table.sample.X.shape[1] >= fit.q:
+        if table.sample.X.shape[1] > fit.q:
             start = self._noted(self._carried(fit, table, sample.X @ fit.B), table)
         else:
             moves = self._moves(self._tables[fit])
