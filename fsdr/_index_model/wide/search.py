@@ -154,6 +154,11 @@ class Screening:
             fit, B=B @ turn, offset=np.dot(fit.offset, turn), prior=Prior.flat(B.T.shape)
         )
 
+    def _doubted(self, fit: Fit) -> Fit:
+        """The fit with angles that allow for luck, lest a search trust a direction that it gave."""
+        assert fit.df is not None
+        return replace(fit, df=np.maximum(fit.df, self._charge(fit, is_lenient=True)))
+
     def _scores(self, fit: Fit, vectors: Array) -> tuple[Array, Array]:
         sizes = self._sizes(fit)
         used = best(sizes - USED, len(sizes))
@@ -270,7 +275,7 @@ class Screening:
         table = self._table(columns, [*ridges, *more], related)
         moves, start = self._moves(table), fit
         if table.sample.X.shape[1] > fit.q:
-            start = self._noted(self._carried(fit, table, sample.X @ fit.B), table)
+            start = self._noted(self._carried(self._doubted(fit), table, sample.X @ fit.B), table)
         else:
             moves = self._moves(self._tables[fit])
         evidence = moves.evidence(start)
@@ -295,7 +300,10 @@ class Screening:
         start, moves, _ = self._explored[fit]
         if len(start.B) == fit.q:
             raise self._too_many(fit.q + 1)
-        return self._challenger(fit, moves.extend(start, evidence), self._tables[start])
+        larger = self._challenger(fit, moves.extend(start, evidence), self._tables[start])
+        doubted = self._noted(self._doubted(larger), self._tables[larger])
+        self._settled |= {doubted} if larger in self._settled else set()
+        return doubted
 
     def extend_linear(self, fit: Fit) -> Fit:
         table = self._opening
