@@ -97,7 +97,9 @@ def test_classes_that_one_index_puts_in_order_still_get_their_plane():
 @pytest.mark.filterwarnings("ignore:The fit found no")
 def test_noise_has_dimension_zero_and_no_significant_column():
     X, y = np.exp(spectra(60)[0]), np.random.default_rng(0).exponential(size=(20, 60))
-    assert sum(F().fit(X, each if k % 2 else each > 1).n_components_ for k, each in enumerate(y)) <= 2
+    assert (
+        sum(F().fit(X, each if k % 2 else each > 1).n_components_ for k, each in enumerate(y)) <= 2
+    )
     assert fsdr.feature_tests(F(1), X, y[0]).adjusted_pvalue.min() == 1
     assert not fsdr.select_features(F(), X, y[0]).support.any()
     assert_allclose(fsdr.FourierRegressor().fit(X, y[0]).predict(X), y[0].mean(), rtol=0.1)
@@ -208,8 +210,10 @@ def test_a_wide_array_is_not_copied():
 def test_a_sparse_matrix_stays_sparse_and_untouched():
     sparse, rng = pytest.importorskip("scipy.sparse"), np.random.default_rng(0)
     n, p, cells = 3000, 50_000, 150_000
-    columns = np.where(rng.random(cells) < 0.01, rng.choice(ACTIVE, cells), rng.integers(p, size=cells))
-    X = sparse.csr_array((np.ones(cells, int), columns, np.arange(0, cells + 1, 50)), shape=(n, p))
+    columns = rng.integers(p, size=cells)
+    columns[::100] = rng.choice(ACTIVE, cells // 100)
+    starts = np.concatenate([[0], np.sort(rng.integers(cells, size=n - 1)), [cells]])
+    X = sparse.csr_array((np.ones(cells, int), columns.copy(), starts), shape=(n, p))
     basis = 1.0 * np.isin(np.arange(p), ACTIVE)[None]
     y = X @ basis[0] + rng.standard_normal(n) / 2
     model, peak = peak_bytes(lambda: fsdr.FourierRegressor().fit(X, y))

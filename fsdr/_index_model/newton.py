@@ -6,6 +6,7 @@ it out. So a link cannot profit from noise that the directions have fitted, and 
 estimate of the loss on new rows.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ import numpy as np
 from .._core.typing import Array
 from . import settings
 from .families.base import Link, Refit
-from .prior import Prior
+from .prior import Pool, Prior
 from .products import gram, leverages, times
 from .sample import Sample
 from .settings import Schedule
@@ -44,6 +45,24 @@ class Fit:
     def indices(self, sample: Sample) -> Array:
         """The sample's held-out indices."""
         return sample.X @ self.B - self.offset
+
+    @property
+    def sizes(self) -> Array:
+        """The squared z-score of each column's shrunk loadings."""
+        assert self.information is not None
+        return np.einsum("ja,ab,jb->j", self.B, self.information, self.B)
+
+    def luck(self, pools: Sequence[Pool], is_lenient: bool = False) -> float:
+        """What choosing the columns from these pools may have gained, which the loss misses.
+
+        If it `is_lenient`, a column that luck could not have brought in goes free.
+        """
+        total = 0.0
+        for columns, count in pools:
+            sizes, most = self.sizes[columns], np.log(count)
+            doubt = np.clip(2 - is_lenient * sizes / (2 * most + 1e-9), 0, 1)
+            total += np.minimum(sizes, most) @ doubt
+        return total
 
     @cached_property
     def axes(self) -> Array:
@@ -136,7 +155,10 @@ def _step(
     weights, pull = np.einsum("akn,akn->an", slopes, curved), score
     if variance is not None:
         # The link's noise includes that of the held-out indices, which the regression's does not.
-        gain = 1 / np.maximum(1 - variance * weights, 0.2)
+        share = variance * weights
+        if sample.reading.pools:  # or a rare lucky column would raise the weights of its own rows
+            share = share.mean(axis=1, keepdims=True)
+        gain = 1 / np.maximum(1 - share, 0.2)
         weights *= gain
         pull = score * gain - weights * offset
     cross = gram(terms, X, refit.weights)
@@ -180,7 +202,7 @@ def refine(sample: Sample, fit: Fit, schedule: Schedule) -> Fit:
     zeros, unseen_df = np.zeros((len(sample.w), q)), p * q * (np.ndim(fit.offset) == 0)
     fit, variance = replace(fit, offset=zeros + fit.offset), zeros.T
     stepper = Stepper(basis.is_linear and q == 1, settings.FIRST_STEP)
-    best, failures, stalls = None, 0, 0
+    best, failures, stalls, pools = None, 0, 0, sample.reading.pools
     for done in range(1, schedule.most + 1):
         z = fit.indices(sample)
         terms = basis.at(z)
@@ -197,7 +219,8 @@ def refine(sample: Sample, fit: Fit, schedule: Schedule) -> Fit:
             refit.squares, hidden_cost,
         )  # fmt: skip
         # A step of one sampling error changes the loss by about half the degrees of freedom.
-        if best and loss > best.loss + settings.SLACK + df:
+        shed = best.luck(pools) - fit.luck(pools) if best else 0  # which is no loss
+        if best and loss > best.loss + settings.SLACK + df + max(shed, 0):
             failures += 1
             if failures == 2 or done == schedule.most:
                 return replace(best, error=best.error * (failures < 2))

@@ -98,10 +98,7 @@ class Screening:
         return fit
 
     def _sizes(self, fit: Fit) -> Array:
-        """The squared z-score of each chosen column's shrunk loadings."""
-        assert fit.information is not None
-        B = fit.B[: len(self._tables[fit].chosen)]
-        return np.einsum("ja,ab,jb->j", B, fit.information, B)
+        return fit.sizes[: len(self._tables[fit].chosen)]
 
     def _is_dense(self, fit: Fit) -> bool:
         sample, chosen, *_ = self._tables[fit]
@@ -109,13 +106,7 @@ class Screening:
         return bool((sample.w @ ridged**2).max() > LEADING_SHARE * sample.n)
 
     def _charge(self, fit: Fit, is_lenient: bool = False) -> float:
-        """What the choice of columns may have gained by luck, which held-out indices miss.
-
-        If it `is_lenient`, a column that luck could not have brought in goes free.
-        """
-        sizes, pools = self._sizes(fit), self._tables[fit].sample.reading.pools
-        doubt = np.clip(2 - is_lenient * sizes / (2 * self._luck + 1e-9), 0, 1)
-        return sum(np.minimum(sizes[own], np.log(size)) @ doubt[own] for own, size in pools)
+        return fit.luck(self._tables[fit].sample.reading.pools, is_lenient)
 
     def honest_loss(self, fit: Fit) -> float:
         return fit.loss + self._charge(fit)
@@ -278,11 +269,12 @@ class Screening:
             start = self._noted(self._carried(self._doubted(fit), table, sample.X @ fit.B), table)
         else:
             moves = self._moves(self._tables[fit])
-        evidence = moves.evidence(start)
-        return start, moves, evidence._replace(pvalue=1.0) if len(start.B) == fit.q else evidence
+        # The test does not allow for the choice of columns: it calls for a search, and no more.
+        pvalue, curvature, directions = moves.evidence(start)
+        pvalue = max(pvalue, settings.LEVEL) if len(start.B) > fit.q else 1.0
+        return start, moves, Evidence(pvalue, max(curvature, settings.LEVEL), directions)
 
     def evidence(self, fit: Fit) -> Evidence:
-        """Its p-values do not allow for the choice of columns, so they only call for a search."""
         if fit not in self._explored:
             self._explored[fit] = self._explore(fit)
         return self._explored[fit][2]
