@@ -156,6 +156,16 @@ def test_feature_tests_share_the_level_among_all_columns():
     assert str(tests).count("\n") < 30
 
 
+def test_no_idle_column_passes_where_a_few_rows_are_very_precise():
+    passed = 0
+    for seed in range(12):
+        X, u, e, _ = regression(200, seed=seed)
+        y = u * np.exp(X[:, 7] + e / 2)
+        pvalues = fsdr.feature_tests(F(), X, y).adjusted_pvalue
+        passed += np.delete(pvalues, [7, *ACTIVE]).min() < 0.05
+    assert passed <= 1
+
+
 def test_near_copies_hide_each_other_and_selection_keeps_one():
     X, u, e, _ = regression()
     X[:, 4], X[:, 171] = X[:, 3] + X[:, 4] / 50, X[:, 170]

@@ -118,7 +118,7 @@ def _tester(
                 least = most = min(max(least, most), table.rank)
         if most:
             model = fit_index_model(table, least, most, is_mean, seed, may_screen=False)
-            score = ScoreTest(table.without_copies(), model, is_mean)
+            score = ScoreTest(table.without_copies(), model, is_mean, were_chosen=data.is_wide)
             test = _Test(score, columns, len(members) * data.is_wide, score.n_components)
             tested = _families(table, columns, members)
         yield data, test, list(map(_Group, names, members, tested))

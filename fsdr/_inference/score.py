@@ -173,7 +173,9 @@ def _at_share(pvalue: float, share: float) -> float:
 class ScoreTest:
     """Tests of groups of columns, under a model whose directions miss none of the subspace."""
 
-    def __init__(self, data: Dataset, model: IndexModel, is_mean: bool) -> None:
+    def __init__(
+        self, data: Dataset, model: IndexModel, is_mean: bool, were_chosen: bool = False
+    ) -> None:
         sample, B, link = model.sample, model.fit.B, model.link
         if model.n_components == 0:  # y's leading feature, on X itself
             B, link = 0 * B[:, :1], LeastSquares.of(sample.targets).start(Basis.linear(1))
@@ -210,8 +212,9 @@ class ScoreTest:
         factor, self._df, skewness = (each[0] for each in moments[0].corrections())
         scale = np.tile(np.sqrt(np.maximum(factor, least)), q)
         covariance *= scale * scale[:, None]
-        if link.family.has_known_dispersion:
-            # Rows near separation have small residuals only because the fit has used them.
+        if link.family.has_known_dispersion or were_chosen:
+            # Rows near separation have small residuals only because the fit has used them, and
+            # among very many columns some have a small sandwich by luck.
             per_weight = moments[1].variance_weight / totals[0]
             scale = np.sqrt(
                 np.maximum(per_weight * self._model.diagonal() / covariance.diagonal(), 1)

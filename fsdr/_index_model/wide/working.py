@@ -13,7 +13,6 @@ from ..._data.gaps import GapModel
 from ..._data.moments import Moments
 from ..._data.rows import Rows, join, value_codes
 from ..._data.sources.table import Held
-from ..._data.surveying import FEW_COLUMNS
 from ..outliers import Bounds, Outlying
 from ..prior import Pool
 from ..sample import Reading, Sample, draw_sample
@@ -23,6 +22,7 @@ from .ridge import Ridge
 MOST_ROWS = 1 << 18  # of a longer table, a sample of this size is fitted
 LEAST_ROWS = 6
 ROWS_PER_COLUMN = 3  # the least in a table whose columns are all searched
+SEARCHED_COLUMNS = 50  # so few are fitted better all at once, if they can be whitened
 NEAR_COPY = 1e-4  # a column stays out if those before it leave less of its variance than this
 FEW_CELLS = 3  # rows with no more cells than this that are not zero repeat by chance
 
@@ -30,7 +30,7 @@ FEW_CELLS = 3  # rows with no more cells than this that are not zero repeat by c
 def is_screened(data: Dataset) -> bool:
     """Whether a search among all the columns at once would be lost, or cannot be made."""
     n = data.n if data.design.weight_kind == "counts" else data.n_rows
-    return data.is_wide or (data.rank > FEW_COLUMNS and n < ROWS_PER_COLUMN * data.rank)
+    return data.is_wide or (data.rank > SEARCHED_COLUMNS and n < ROWS_PER_COLUMN * data.rank)
 
 
 def _outline(whitening: Whitening, rows: Rows) -> list[Rows]:
