@@ -165,11 +165,14 @@ def real(folder):
                     [np.mean((each.reshape(len(test), -1) - Y[test]) ** 2) for each in found]
                 )
         ours, *peers = np.mean(losses, axis=0) / Y.var(axis=0).mean()
-        ratios.append(ours / min(peers))
-        shown = ours, min(peers[::3]), min(peers[1::3]), peers[2]
-        rows.append([name, *(f"{x:.3f}" for x in shown), f"{ratios[-1]:.2f}"])
-    rows += [["Geometric mean", "", "", "", "", f"{geometric_mean(ratios):.2f}"]] if rows else []
-    print_table("Held-out 1 - R^2", ["Table", "fsdr", "Ridge", "Lasso", "PLS", "fsdr / best"], rows)
+        ratios.append([ours / min(peers[:3]), ours / min(peers)])
+        shown = [f"{x:.3f}" for x in (ours, *peers[:3])]
+        shown += [f"{min(peers[3:]):.3f}" if peers[3:] else ""]
+        rows.append([name, *shown, *(f"{x:.2f}" for x in ratios[-1])])
+    if rows:
+        rows.append(["Geometric mean", *[""] * 5, *(f"{x:.2f}" for x in geometric_mean(ratios))])
+    headings = "fsdr", "Ridge", "Lasso", "PLS", "Logistic", "fsdr / best of three", "of all"
+    print_table("Held-out 1 - R^2", ["Table", *headings], rows)
 
 
 def shuffled(folder):

@@ -58,6 +58,11 @@ def test_a_few_active_columns_are_found(link, limit):
     assert model.n_components_ == 1 and error(model, basis) < limit
 
 
+def test_a_link_that_oscillates_in_one_column():
+    X, _, e, _ = regression(300)
+    assert F().fit(X, np.sin(4 * X[:, 170]) + e / 5).components_[0, 170] > 0.99
+
+
 def test_a_second_direction_and_its_description():
     X, u, e, basis = regression(300)
     y = u + (X[:, 7] + X[:, 400]) ** 2 / 3 + e / 5

@@ -13,6 +13,7 @@ from ..._data import Block, Dataset, sparse
 HELD_CELLS = 1 << 22  # a table up to this size is read once, and its features are kept
 CLIP = 4.0  # deviations, beyond which a cell adds no more to a score
 FAR = 8.0  # deviations, beyond which a cell plays no part in its column's scale
+FREQUENCY = 3.5  # of a wave, which goes with those of 2 to 5 radians a deviation
 QUARTILE_ROWS = 15  # give the scale of a column that such cells dominate
 
 Feature = Callable[[Array], Array]  # of a standardised cell
@@ -26,6 +27,13 @@ def folded(z: Array) -> Array:
     """What a symmetric link depends on."""
     z = z * z
     return np.minimum(z, CLIP**2 / 2, out=z)
+
+
+def _wave(phase: float, z: Array) -> Array:
+    return np.cos(FREQUENCY * z + np.float32(phase))
+
+
+WAVES = partial(_wave, 0.0), partial(_wave, np.pi / 2)
 
 
 def unit_rows(vectors: Array) -> Array:
@@ -124,6 +132,7 @@ class Passes:
         variances = np.where(second - first**2 > 1e-4 * second, second - first**2, np.inf)
         spreads = np.sqrt(variances)
         self._spreads: dict[Feature, Array] = {clipped: spreads[0], folded: spreads[1]}
+        self._spreads |= dict.fromkeys(WAVES, np.array(0.5**0.5))
         # A column with far cells may hold farther ones in new rows, which a faint loading would
         # follow. But a rare flag is expected to move y as much as a common one.
         shares = np.square(self.inverse_scale / (self._cells.inverse_scale + 1e-300))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._core.typing import Array
-from .passes import Passes, clipped, folded, unit_rows
+from .passes import WAVES, Passes, clipped, folded, unit_rows
 from .working import Working
 
 CONTROLS = 8  # combinations of the columns in use, whose share of the others is allowed for
@@ -38,6 +38,12 @@ def conditional_scores(
     scores /= np.sqrt(np.maximum(1 - np.einsum("kp,kp->p", explained, explained), 0.02))
     correlations[np.arange(len(leading)), chosen[leading]] = 0
     return np.abs(scores).max(axis=0), np.abs(correlations).max(axis=0, initial=0)
+
+
+def oscillating_columns(passes: Passes, vector: Array, count: int) -> Array:
+    """The columns in whose own waves a vector oscillates most."""
+    cosines, sines = passes.scores(*((wave, vector[None]) for wave in WAVES))
+    return best(np.hypot(cosines[0], sines[0]), count)
 
 
 def paired_columns(passes: Passes, vectors: Array, count: int) -> Array:

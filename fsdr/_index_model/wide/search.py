@@ -19,7 +19,7 @@ from ..smoother import Basis
 from .passes import clipped, unit_rows
 from .permutation import dependence_pvalue
 from .ridge import Ridge, fit_ridge
-from .scores import best, conditional_scores, paired_columns
+from .scores import best, conditional_scores, oscillating_columns, paired_columns
 from .working import ROWS_PER_COLUMN, Working, draw_rows, working_table
 
 NEW_COLUMNS = 20  # that a pass adds, besides those that stand out
@@ -251,7 +251,9 @@ class Screening:
         z, active = fit.indices(sample), self._active(fit)
         if self.honest_loss(fit) > 0:  # its residuals would only add the luck of its columns to y
             order = np.argsort(-sample.targets.emphasis, kind="stable")
-            residuals, active = sample.T.T[order], active[: fit.q]
+            residuals = sample.T.T[order]
+            waves = oscillating_columns(self._passes, residuals[0] * sample.w, 1)
+            active = np.append(active[: fit.q], waves)
         else:
             derivatives = link.family.derivatives(link(z), sample.encoded(link.family))
             residuals = link.family.residuals(derivatives)
