@@ -99,6 +99,17 @@ def test_classes_that_one_index_puts_in_order_still_get_their_plane():
     assert fsdr.FourierClassifier().fit(X, y).n_components_ == 2
 
 
+@pytest.mark.parametrize(("classes", "size"), [(8, 0.25), (20, 0.3)])
+def test_many_classes_are_told_apart_as_by_their_nearest_means(classes, size):
+    rng, y = np.random.default_rng(0), np.arange(1200) % classes
+    means = rng.standard_normal((classes, 7)) @ rng.standard_normal((7, 1500)) * size / 7**0.5
+    X = means[y] + rng.standard_normal((1200, 1500))
+    centres = np.array([X[k:400:classes].mean(axis=0) for k in range(classes)])
+    nearest = (X[400:] @ centres.T - np.square(centres).sum(axis=1) / 2).argmax(axis=1)
+    model = fsdr.FourierClassifier().fit(X[:400], y[:400])
+    assert model.score(X[400:], y[400:]) > np.mean(nearest == y[400:]) - 0.05
+
+
 @pytest.mark.filterwarnings("ignore:The fit found no")
 def test_noise_has_dimension_zero_and_no_significant_column():
     X, y = np.exp(spectra(60)[0]), np.random.default_rng(0).exponential(size=(20, 60))

@@ -119,4 +119,7 @@ def fit_ridge(
         return None
     odds = np.exp((gains - np.max(gains)) / STAGE_NOISE)
     odds /= odds.sum()
-    return Ridge(odds @ coefs * passes.inverse_scale, odds @ values, max(gains))
+    coef = odds @ coefs * passes.inverse_scale
+    # The folds measured from the mean under these weights, and new rows will from the data's.
+    shift = w @ passes.times(coef[:, None])[:, 0] / w.sum()
+    return Ridge(coef, odds @ values + shift, max(gains))

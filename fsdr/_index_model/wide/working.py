@@ -13,9 +13,11 @@ from ..._data.gaps import GapModel
 from ..._data.moments import Moments
 from ..._data.rows import Rows, join, value_codes
 from ..._data.sources.table import Held
+from .. import settings
 from ..outliers import Bounds, Outlying
 from ..prior import Pool
 from ..sample import Reading, Sample, draw_sample
+from ..targets import ClassTargets
 from .passes import Passes
 from .ridge import Ridge
 
@@ -70,6 +72,10 @@ def draw_rows(data: Dataset, is_mean: bool, rng: np.random.Generator) -> tuple[S
         encoding=Encoding(1, None, {}, (), GapModel(moments.mean, np.ones(1))),
     )
     sample = draw_sample(outline, is_mean, rng, MOST_ROWS)
+    if data.is_labels and (classes := sample.y.max() + 1) > settings.MOST_CONTRASTS + 1:
+        # Contrasts that were chosen by so many columns would hold every row's own class.
+        scores = rng.standard_normal((classes, settings.MOST_CONTRASTS))
+        sample = replace(sample, targets=ClassTargets(None, scores).whitened(sample.y, sample.w))
     positions = rows.index.searchsorted(sample.block.index[sample.positions])
     return replace(sample, encoding=data.encoding), Passes(data, rows.index, positions, sample.w)
 
