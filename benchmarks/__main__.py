@@ -9,7 +9,15 @@ import numpy as np
 
 import fsdr
 
-TIMINGS = ["refined_speed", "pairs", "sketch", "inference_speed", "large", "sweep", "import_time"]
+TIMINGS = [
+    "index_model.speed",
+    "kernels.pairs",
+    "kernels.sketch",
+    "inference.speed",
+    "large",
+    "sweep",
+    "import_time",
+]
 
 print(subprocess.getoutput("lscpu | grep -E '^(Model name|CPU family|Model|Thread|L2)'"))
 print(f"{os.cpu_count()} cores, Python {platform.python_version()}, NumPy {np.__version__}")

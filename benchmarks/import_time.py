@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 
-from .timing import ROOT, duration, peak_memory, print_table
+from benchmarks.timing import ROOT, duration, peak_memory, print_table
 
 MODULES = ["numpy", "scipy.linalg", "fsdr"]
 

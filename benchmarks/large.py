@@ -12,8 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 import fsdr
-
-from .timing import best_time, duration, print_table, ratio
+from benchmarks.timing import best_time, duration, print_table, ratio
 
 P, CHUNK_ROWS, CAP_MB = 20, 50_000, 512
 ESTIMATORS = {"FourierSDR": lambda: fsdr.FourierSDR(2), "FC": lambda: fsdr.FC(2)}

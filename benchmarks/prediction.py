@@ -19,11 +19,10 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 
 import fsdr
+from benchmarks.models import survival_suite, unseen
+from benchmarks.models.tables import bundled
+from benchmarks.timing import duration, print_table, race, ratio
 from fsdr._prediction.scores import concordance
-
-from . import survival_suite, unseen
-from .tables import bundled
-from .timing import duration, print_table, race, ratio
 
 FILES = "energy kin8nm naval power wine_red meats cells ames chem_proc_yield credit_data"
 FILES += " deliveries hpc_data penguins"

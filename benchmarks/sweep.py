@@ -21,8 +21,7 @@ from matplotlib.figure import Figure
 from sklearn.pipeline import make_pipeline
 
 import fsdr
-
-from .timing import best_time, duration, print_table, race, ratio
+from benchmarks.timing import best_time, duration, print_table, race, ratio
 
 SECONDS = 0.03  # to spend on repeats of a quick call
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import fsdr
-from benchmarks import coverage, suite
+from benchmarks.inference import coverage
+from benchmarks.models import suite
 from fsdr._data import Table
 from fsdr._inference.variability import valley
 

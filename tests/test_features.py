@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fsdr
-from benchmarks import feature_level, suite
+from benchmarks.inference import feature_level
+from benchmarks.models import suite
 
 X, Y, TRUTH = suite.sample("rational", "mixed", 0)
 MODEL = fsdr.FourierSDR(2)

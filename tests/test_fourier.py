@@ -6,7 +6,7 @@ from instruction_sets import every_instruction_set  # noqa: F401
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fsdr
-from benchmarks import suite
+from benchmarks.models import suite
 from fsdr._candidates.fourier import densities, pairs, sketch
 from fsdr._data import Table
 from fsdr._estimators import fourier

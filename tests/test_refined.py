@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import fsdr
-from benchmarks import accuracy, shuffled, suite, unseen
-from benchmarks.accuracy import error, rotated
+from benchmarks.index_model import accuracy, shuffled
+from benchmarks.index_model.accuracy import error, rotated
+from benchmarks.models import suite, unseen
 from benchmarks.timing import peak_memory
 from fsdr import FourierSDR
 from fsdr._index_model import settings
@@ -254,7 +255,8 @@ def test_memory_does_not_grow_with_the_table(backend):
 @pytest.mark.parametrize(("table", "q", "least_lead"), [("wine", 2, -0.02), ("digits", 2, 0.03)])
 def test_real_tables_against_lda(table, q, least_lead):
     pytest.importorskip("sklearn")
-    from benchmarks import real, tables
+    from benchmarks.index_model import real
+    from benchmarks.models import tables
 
     X, y = tables.bundled(table)
     ours = FourierSDR() if table == "wine" else FourierSDR(q)

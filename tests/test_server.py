@@ -333,7 +333,7 @@ def long_table(tmp_path_factory):
     ],
 )
 def test_working_memory_stays_within_32_megabytes(backend, long_table, solver, steps, layout):
-    # Every step of a solver repeats the first few, so the fit stops early. `benchmarks.pairs`
+    # The steps of a solver are all alike, so the fit stops early. `benchmarks.kernels.pairs`
     # measures whole fits.
     setup = PREAMBLE.format(backend=backend) + dedent(f"""
         X = np.load({str(long_table)!r}, mmap_mode="r")

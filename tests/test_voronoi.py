@@ -5,7 +5,7 @@ import pytest
 from scipy.special import ndtr
 
 import fsdr
-from benchmarks import suite
+from benchmarks.models import suite
 from fsdr._candidates import voronoi
 
 

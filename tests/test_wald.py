@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import fsdr
-from benchmarks import design_level, suite
+from benchmarks.inference import design_level
+from benchmarks.models import suite
 
 
 def plain(estimator, X, y, **options):

@@ -1,6 +1,6 @@
 """The search's thresholds, each with its reason. Losses and gains are log-likelihoods.
 
-`python -m benchmarks.rules` switches off, in turn, each rule that they govern.
+`python -m benchmarks.index_model.rules` switches off, in turn, each rule that they govern.
 """
 
 from typing import NamedTuple

@@ -1,6 +1,6 @@
 """Score projections of real tables by a cross-validated nearest-neighbour fit.
 
-    python -m benchmarks.real [automobile.csv]
+    python -m benchmarks.index_model.real [automobile.csv]
 
 The score is accuracy for classes and R^2 for numbers. Every reduction is fitted inside the folds,
 and its projections are scaled to unit variance.
@@ -17,9 +17,8 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.preprocessing import StandardScaler
 
 import fsdr
-
-from .tables import real_tables
-from .timing import print_table
+from benchmarks.models.tables import real_tables
+from benchmarks.timing import print_table
 
 NEIGHBOURS = 10
 

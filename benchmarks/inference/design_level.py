@@ -1,6 +1,6 @@
 """How often inference on the published estimators errs under clusters, series and survey weights.
 
-    python -m benchmarks.design_level [runs] [ESTIMATOR ...]
+    python -m benchmarks.inference.design_level [runs] [ESTIMATOR ...]
 
 A dash is a refusal. The default 100 runs take about four minutes.
 """

@@ -1,11 +1,10 @@
-"""FC's error under each solver and density: `python -m benchmarks.fourier_accuracy`."""
+"""FC's error under each solver and density: `python -m benchmarks.estimators.fourier_accuracy`."""
 
 import numpy as np
 
 import fsdr
-
-from . import suite
-from .timing import print_table
+from benchmarks.models import suite
+from benchmarks.timing import print_table
 
 DENSITIES = ["normal", "elliptical", "kde"]
 

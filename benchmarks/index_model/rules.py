@@ -1,6 +1,6 @@
 """Switch off each rule of FourierSDR's search in turn, and see what gets worse.
 
-    python -m benchmarks.rules [SEEDS [RULE ...]]
+    python -m benchmarks.index_model.rules [SEEDS [RULE ...]]
 
 A case's loss is the default fit's error in the projections, or 1 if its dimension is wrong.
 """
@@ -16,13 +16,12 @@ from unittest.mock import patch
 import numpy as np
 
 import fsdr
+from benchmarks.index_model.accuracy import geometric_mean, rotated
+from benchmarks.models import suite, survival_suite, unseen
+from benchmarks.timing import print_table
 from fsdr._index_model import settings, smoother
 from fsdr._index_model.search import in_sample, starts
 from fsdr._index_model.search.in_sample import InSample
-
-from . import suite, survival_suite, unseen
-from .accuracy import geometric_mean, rotated
-from .timing import print_table
 
 
 def _no_start(sample, *_):

@@ -1,6 +1,6 @@
 """Reproduce the four examples of Zhu and Zeng (2006), section 6, with their settings.
 
-    python -m benchmarks.paper [AUTOMOBILE_CSV]
+    python -m benchmarks.estimators.paper [AUTOMOBILE_CSV]
 
 Example 4 runs if it is given the 195 complete rows of the 1985 Automobile data (J. Schlimmer, UCI
 repository): a header line, the paper's 13 predictors in its order, and the price.

@@ -1,6 +1,6 @@
 """Accuracy, level, time and memory on tables with more columns than rows.
 
-python -m benchmarks.wide [section ...] [--tables FOLDER]
+python -m benchmarks.index_model.wide [section ...] [--tables FOLDER]
 
 The folder holds gasoline, riboflavin, lymphoma, pac and phenyl as .csv.gz, with the response in y.
 """
@@ -21,10 +21,9 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import StandardScaler
 
 import fsdr
-
-from . import wide_designs, wide_suite
-from .suite import error
-from .timing import print_table
+from benchmarks.models import wide_designs, wide_suite
+from benchmarks.models.suite import error
+from benchmarks.timing import print_table
 
 F = fsdr.FourierSDR
 TABLES = "gasoline", "riboflavin", "lymphoma", "pac", "phenyl"
@@ -42,7 +41,7 @@ def geometric_mean(values):
 
 
 def suite(folder):
-    peers = pd.read_csv(Path(__file__).with_name("wide_peers.csv"))
+    peers = pd.read_csv(Path(__file__).parents[1] / "models" / "wide_peers.csv")
     peers = peers.groupby(["model", "design", "peer"])[["error", "cpu_seconds"]].mean()
     rows = []
     for cell in CELLS:

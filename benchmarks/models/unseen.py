@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from .tables import real_tables
+from benchmarks.models.tables import real_tables
 
 # name: the dimension, and y from the standardised indices, normal noise and a generator
 MODELS = {

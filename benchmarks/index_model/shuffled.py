@@ -1,6 +1,6 @@
 """How often FourierSDR finds dimension 0 when y is shuffled, as it should.
 
-python -m benchmarks.shuffled [runs]
+python -m benchmarks.index_model.shuffled [runs]
 """
 
 import sys
@@ -9,10 +9,9 @@ import warnings
 import numpy as np
 
 import fsdr
-
-from . import suite
-from .tables import real_tables
-from .timing import print_table
+from benchmarks.models import suite
+from benchmarks.models.tables import real_tables
+from benchmarks.timing import print_table
 
 
 def simulated(n, p, design="normal", model="product"):

@@ -1,6 +1,6 @@
 """How often the bootstrap's 95% intervals cover a predictor's true share, at n = 500, p = 10.
 
-    python -m benchmarks.coverage [ESTIMATOR ...]
+    python -m benchmarks.inference.coverage [ESTIMATOR ...]
 
 Only shares strictly between 0 and 1 count, and each cell has at least 1,000 intervals. It takes
 about 5 minutes for the published estimators, and as long again for FourierSDR.
@@ -11,7 +11,7 @@ import sys
 import numpy as np
 
 import fsdr
-from benchmarks import suite
+from benchmarks.models import suite
 from benchmarks.timing import print_table
 
 INTERVALS, FIRST_SEED = 1_000, 2_000

@@ -1,11 +1,13 @@
-"""The sketch's speed against the exact solver and its NumPy twin: `python -m benchmarks.sketch`."""
+"""The sketch's speed against the exact solver and its NumPy twin.
+
+python -m benchmarks.kernels.sketch
+"""
 
 from functools import partial
 
 import fsdr
-
-from .pairs import sample
-from .timing import best_time, duration, print_table, race, ratio
+from benchmarks.kernels.pairs import sample
+from benchmarks.timing import best_time, duration, print_table, race, ratio
 
 
 def fit(X, y, solver, backend="native"):

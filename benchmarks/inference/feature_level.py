@@ -1,6 +1,6 @@
 """The level and power of feature_tests on the suite, at n = 500 and p = 10.
 
-python -m benchmarks.feature_level [null tests for each cell]
+python -m benchmarks.inference.feature_level [null tests for each cell]
 """
 
 import sys
@@ -8,9 +8,8 @@ import sys
 import numpy as np
 
 import fsdr
-
-from . import suite
-from .timing import print_table
+from benchmarks.models import suite
+from benchmarks.timing import print_table
 
 
 def pvalues(model, design, null_tests, first_seed=0):

@@ -1,6 +1,6 @@
 """FourierSDR's error beside that of R's MAVE, and how often it finds the dimension.
 
-    python -m benchmarks.accuracy [suite] [unseen] [hard] [growth]
+    python -m benchmarks.index_model.accuracy [suite] [unseen] [hard] [growth]
 
 The error is the root mean square sine of the principal angles, with the true dimension given.
 """
@@ -14,10 +14,9 @@ from pathlib import Path
 import numpy as np
 
 import fsdr
-
-from . import suite, unseen
-from .peers import has_r_package, run_r
-from .timing import print_table
+from benchmarks.models import suite, unseen
+from benchmarks.peers import has_r_package, run_r
+from benchmarks.timing import print_table
 
 
 def error(X, y, truth, **settings):
@@ -41,7 +40,7 @@ def geometric_mean(values):
 def peer_errors():
     """MAVE's error for each subspace, (model, design) and seed."""
     errors = defaultdict(lambda: defaultdict(dict))
-    with (Path(__file__).parent / "peer_errors.csv").open() as lines:
+    with (Path(__file__).parents[1] / "models" / "peer_errors.csv").open() as lines:
         for row in csv.DictReader(lines):
             cell = errors[row["subspace"]][row["model"], row["design"]]
             cell[int(row["seed"])] = float(row["mave_error"])

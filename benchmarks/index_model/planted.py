@@ -1,6 +1,6 @@
 """Known links planted on real covariates, from 10 rows to a million, beside least squares.
 
-    python -m benchmarks.planted TABLES_FOLDER [SEEDS]
+    python -m benchmarks.index_model.planted TABLES_FOLDER [SEEDS]
 
 Rows are drawn from a real table, with a little jitter once they outnumber its own. Half of the
 columns are idle. The error is the root mean square sine between the fitted and true projections.
@@ -14,10 +14,9 @@ import numpy as np
 import pandas as pd
 
 import fsdr
-
-from . import suite
-from .accuracy import geometric_mean
-from .timing import print_table
+from benchmarks.index_model.accuracy import geometric_mean
+from benchmarks.models import suite
+from benchmarks.timing import print_table
 
 TABLES = ["wine_red", "cells", "credit_data", "hpc_data", "ames"]
 # name: the dimension, and y from uncorrelated unit indices and normal noise

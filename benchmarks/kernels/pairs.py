@@ -1,4 +1,7 @@
-"""The exact solver against its peers and the processor's peak: `python -m benchmarks.pairs`."""
+"""The exact solver against its peers and the processor's peak.
+
+python -m benchmarks.kernels.pairs
+"""
 
 import contextlib
 import os
@@ -11,10 +14,11 @@ from pathlib import Path
 import numpy as np
 
 import fsdr
+from benchmarks import peers
+from benchmarks.kernels import baseline
+from benchmarks.models import suite
+from benchmarks.timing import duration, peak_memory, print_table, race, ratio
 from fsdr._backend import kernels
-
-from . import baseline, peers, suite
-from .timing import duration, peak_memory, print_table, race, ratio
 
 # (n, p) and how many times faster than `baseline.py` a whole fit should be.
 BASELINE_TARGETS = {(500, 10): 2, (20_000, 10): 3, (5_000, 50): 2.5, (2_000, 200): 1.5}

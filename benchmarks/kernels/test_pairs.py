@@ -4,9 +4,10 @@ import time
 
 import pytest
 
-from . import baseline, peers
-from .pairs import BASELINE_TARGETS, fit, sample
-from .timing import SETTLE_SECONDS
+from benchmarks import peers
+from benchmarks.kernels import baseline
+from benchmarks.kernels.pairs import BASELINE_TARGETS, fit, sample
+from benchmarks.timing import SETTLE_SECONDS
 
 
 def measure(benchmark, function, n, p):

@@ -1,6 +1,6 @@
 """How often each method of `select_dimension` finds the true dimension on the suite.
 
-    python -m benchmarks.dimension_hits [ESTIMATOR ...]
+    python -m benchmarks.inference.dimension_hits [ESTIMATOR ...]
 
 All estimators together take about 7 minutes.
 """
@@ -10,7 +10,7 @@ import sys
 import numpy as np
 
 import fsdr
-from benchmarks import suite
+from benchmarks.models import suite
 from benchmarks.timing import print_table
 
 SEEDS = range(3)

@@ -1,14 +1,14 @@
 """Time the classical estimators and the inference functions beside their peers.
 
-python -m benchmarks.inference_speed
+python -m benchmarks.inference.speed
 """
 
 from functools import partial
 from importlib.util import find_spec
 
 import fsdr
-from benchmarks import suite
-from benchmarks.baseline import fc_eigenvalues
+from benchmarks.kernels.baseline import fc_eigenvalues
+from benchmarks.models import suite
 from benchmarks.peers import time_r
 from benchmarks.timing import best_time, duration, print_table, race, ratio
 

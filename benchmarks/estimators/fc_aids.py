@@ -1,12 +1,12 @@
 """What tuned bandwidths and Voronoi weights do to the error of FC and FM, on the suite.
 
-python -m benchmarks.fc_aids
+python -m benchmarks.estimators.fc_aids
 """
 
 import numpy as np
 
 import fsdr
-from benchmarks import suite
+from benchmarks.models import suite
 from benchmarks.timing import print_table
 
 SEEDS = range(6)

@@ -1,14 +1,16 @@
-"""FourierSDR's time and memory, beside R's csMAVE: `python -m benchmarks.refined_speed`."""
+"""FourierSDR's time and memory, beside R's csMAVE.
+
+python -m benchmarks.index_model.speed
+"""
 
 from functools import partial
 
 import numpy as np
 
 import fsdr
-
-from . import suite
-from .peers import time_r
-from .timing import best_time, duration, peak_memory, print_table, ratio
+from benchmarks.models import suite
+from benchmarks.peers import time_r
+from benchmarks.timing import best_time, duration, peak_memory, print_table, ratio
 
 MEMORY_SETUP = """
 import numpy as np, fsdr

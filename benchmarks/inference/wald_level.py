@@ -1,6 +1,6 @@
 """How often `wald_test` rejects a true hypothesis, at p = 10.
 
-    python -m benchmarks.wald_level [TABLE ...]
+    python -m benchmarks.inference.wald_level [TABLE ...]
 
 The tables are `normal`, `sizes`, `other`, `variants` and `default`. Together they take about 45
 minutes. To save time, all but the last use few resamples, which holds the 5% level but
@@ -13,8 +13,8 @@ import warnings
 import numpy as np
 
 import fsdr
-from benchmarks import suite
-from benchmarks.paper import EXAMPLES
+from benchmarks.estimators.paper import EXAMPLES
+from benchmarks.models import suite
 from benchmarks.timing import print_table
 
 TESTS, GROUP_TESTS, FIRST_SEED = 1_000, 250, 2_000
