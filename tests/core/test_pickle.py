@@ -1,6 +1,7 @@
 """Stored models load in later releases, under either backend and either major version of NumPy.
 
-golden/format1 holds pickles that fsdr 0.1.0 wrote, each beside its projections. Never rewrite them.
+tests/golden/format1 holds pickles that fsdr 0.1.0 wrote, each beside its projections. Never
+rewrite them.
 """
 
 import io
@@ -17,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fsdr
 from fsdr._core import stored
 
-FROZEN = Path(__file__).parent / "golden" / "format1"
+FROZEN = Path(__file__).parents[1] / "golden" / "format1"
 METHODS = ["FourierSDR", "FC", "FM", "SIR", "SAVE", "DR", "PHD", "IHT"]
 TABLE = np.loadtxt(FROZEN.parent / "sample.csv", delimiter=",", skiprows=1)
 X, Y = TABLE[:, :-1], TABLE[:, -1]
