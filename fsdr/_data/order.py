@@ -106,7 +106,9 @@ def _detrended(values: Array, pieces: Array) -> Array:
 
 
 def _residuals(Z: Array, y: Array) -> Array:
-    Z, y = Z[:, :: 1 + 3 * Z.shape[1] // len(Z)], _standardized(y)
+    # Many series would explain any other by chance, and leave residuals that look independent.
+    (n, p), y = Z.shape, _standardized(y)
+    Z = Z[:, :: 1 + 20 * p // n] if n < 10 * p else Z
     gram = Z.T @ Z + 1e-6 * len(Z) * np.eye(Z.shape[1])
     return y - Z @ np.linalg.solve(gram, Z.T @ y)
 

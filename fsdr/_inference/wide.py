@@ -72,7 +72,7 @@ def narrowed(
     chosen = np.array(sorted(columns))
     passes.prior_variances[chosen] = 0
     targets = sample.T.T[sample.targets.emphasis == 1][: room // 2][:3]
-    ridges = [fit_ridge(passes, sample, target, sample.w) for target in targets]
+    ridges = [fit_ridge(passes, target, sample.w, sample.n, sample.units) for target in targets]
     X = np.column_stack([passes.take(chosen), *(each.held_out for each in ridges if each)])
     (positions, first), block = np.unique(sample.positions, return_index=True), sample.block
     units = None if sample.units is None else sample.units[first]

@@ -132,6 +132,16 @@ def test_groups_are_the_units():
     assert model.n_components_ == 1 and model.components_[0, 3] > 0.9
 
 
+def test_unrelated_series_are_seldom_related():
+    found = 0
+    for seed in range(10):
+        X, _, y, _ = regression(200, seed=seed)
+        for i in range(1, 200):
+            X[i], y[i] = X[i] + 0.9 * X[i - 1], y[i] + 0.9 * y[i - 1]
+        found += F().fit(X, y).n_components_ > 0
+    assert found <= 4
+
+
 def test_weights_are_repeated_rows_in_any_order_and_units():
     X, u, e, _ = regression(120)
     y, rng = u + e / 3, np.random.default_rng(0)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.typing import Array
-from ..sample import Sample
 from .passes import Passes
 
 # A fold's fit loses the rows that it leaves out, but each fold takes vectors as long as X's sides.
@@ -28,13 +27,11 @@ class Ridge(NamedTuple):
     gain: float  # in log-likelihood
 
 
-def _folds(sample: Sample, p: int, is_fine: bool) -> Array:
+def _folds(units: Array | None, n: int, p: int, is_fine: bool) -> Array:
     """A fold for each row. Units stay whole, unless they are too few."""
-    units = rows = np.arange(len(sample.w))
-    if sample.units is not None:
-        units = np.unique(sample.units, return_inverse=True)[1]
-    count = np.clip(FOLD_CELLS // max(p, MOST_STEPS * len(rows) // 2), FOLDS[0], FOLDS[1 + is_fine])
-    return (units if units.max() >= FOLDS[0] - 1 else rows) % count
+    codes = np.arange(n) if units is None else np.unique(units, return_inverse=True)[1]
+    count = np.clip(FOLD_CELLS // max(p, MOST_STEPS * n // 2), FOLDS[0], FOLDS[1 + is_fine])
+    return (codes if codes.max() >= FOLDS[0] - 1 else np.arange(n)) % count
 
 
 def _averaged(
@@ -96,14 +93,14 @@ def _fit_folds(
 
 
 def fit_ridge(
-    passes: Passes, sample: Sample, target: Array, w: Array, stages: int = 1
+    passes: Passes, target: Array, w: Array, n: float, units: Array | None, stages: int = 1
 ) -> Ridge | None:
-    """The weighted fit, averaged over the folds. None if it predicts nothing.
+    """The weighted fit, averaged over the folds. None if it predicts nothing of n observations.
 
     Each stage takes its prior variances from the last one's loadings, and so is sparser.
     """
-    target, n = target - w @ target / w.sum(), min(sample.n, w.sum() ** 2 / (w @ w))
-    folds = _folds(sample, passes.n_columns, stages > 1)
+    target, n = target - w @ target / w.sum(), min(n, w.sum() ** 2 / (w @ w))
+    folds = _folds(units, len(w), passes.n_columns, stages > 1)
     variances = passes.prior_variances
     coefs, values, gains = list[Array](), list[Array](), list[float]()
     while target.any() and len(gains) < stages:

@@ -81,7 +81,7 @@ class Screening:
         return self._units is None
 
     def _ridge(self, target: Array, w: Array, stages: int = 1) -> Ridge | None:
-        return fit_ridge(self._passes, self._base, target, w, stages)
+        return fit_ridge(self._passes, target, w, self._base.n, self._units, stages)
 
     def _table(
         self, columns: Sequence[Array], ridges: Sequence[Ridge | None], related: Array
