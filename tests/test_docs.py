@@ -47,7 +47,7 @@ def test_code_blocks_run_and_print_what_the_page_shows(page, extras, capsys):
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that errors give the page's line
         exec(compile(padding + block[1], page, "exec"), namespace)
         printed = capsys.readouterr().out
-        if block[2] and printed:
+        if block[2] is not None:
             assert_prints(printed, block[2])
 
 
