@@ -46,6 +46,28 @@ def time_r(package, call, X, y, seconds=1.0):
     return float(run_r(package, code, X, y)[-1])
 
 
+_TIME_RELEASE = """
+import sys, time, warnings, numpy as np, fsdr
+from fsdr import FourierSDR
+warnings.simplefilter("ignore")
+X, y = np.load(sys.argv[1]).values()
+times = []
+while sum(times) < {seconds}:
+    start = time.perf_counter()
+    {call}
+    times.append(time.perf_counter() - start)
+print(min(times))
+"""
+
+
+def time_release(python, call, X, y, seconds=0.5):
+    """The best time of a call under the fsdr that the interpreter `python` has installed."""
+    with tempfile.NamedTemporaryFile(suffix=".npz") as table:
+        np.savez(table.name, X, y)
+        code = _TIME_RELEASE.format(call=call, seconds=seconds)
+        return float(subprocess.check_output([python, "-I", "-c", code, table.name]))
+
+
 ITDR_FC = 'itdr(y, x, 2, wx = 0.1, wy = 1, space = "pdf", xdensity = "normal", method = "FM")'
 
 

@@ -20,26 +20,9 @@ from sklearn.pipeline import make_pipeline
 
 import fsdr
 from benchmarks.models import survival_suite, unseen
-from benchmarks.models.tables import bundled
+from benchmarks.models.tables import frames
 from benchmarks.timing import duration, print_table, race, ratio
 from fsdr._prediction.scores import concordance
-
-FILES = "energy kin8nm naval power wine_red meats cells ames chem_proc_yield credit_data"
-FILES += " deliveries hpc_data penguins"
-BUNDLED = "diabetes wine breast_cancer iris digits"
-
-
-def real_tables(folder):
-    """Each table's name, frame and response, which is text for classes."""
-    for name in FILES.split():
-        table = pd.read_csv(Path(folder) / f"{name}.csv.gz")
-        table = table[table.iloc[:, -1].notna()]
-        X, y = table.iloc[:, :-1], table.iloc[:, -1].to_numpy()
-        X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
-        yield name, X, y.astype(str if y.dtype == object else float)
-    for name in BUNDLED.split():
-        X, y = bundled(name)
-        yield name, pd.DataFrame(X).add_prefix("x"), y
 
 
 def splits(n, seed):
@@ -104,7 +87,7 @@ def geometric_mean(values):
 
 def real(folder, seed=1):
     rows, ratios = [], []
-    for name, X, y in real_tables(folder):
+    for name, X, y in frames(folder):
         is_labels, figures = y.dtype.kind == "U", []
         for train, test in splits(len(y), seed):
             old, new, start = X.iloc[train], X.iloc[test], time.process_time()
@@ -235,7 +218,7 @@ def survival(folder, seeds=range(100, 105)):
 
 def speed(folder):
     rows = []
-    for name, X, y in real_tables(folder):
+    for name, X, y in frames(folder):
         if name in ("kin8nm", "power", "cells", "diabetes"):
             is_labels, X = y.dtype.kind == "U", X.to_numpy(float)
             ours = (fsdr.FourierClassifier if is_labels else fsdr.FourierRegressor)().fit(X, y)

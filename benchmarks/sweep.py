@@ -1,9 +1,9 @@
 """Time and peak memory of every estimator and function: each way in, backend, shape and size.
 
-Run as ``python -m benchmarks.sweep``, or name some parts: ways, shapes, functions, transform.
-Memory is the peak that tracemalloc sees above the caller's data. Growth is the factor by which
-time and memory rise at ten times the rows. The floor is the time of ``X.T @ X``, which every
-estimator needs in order to whiten.
+Run as ``python -m benchmarks.sweep``, or name some parts: ways, features, shapes, functions,
+transform. Memory is the peak that tracemalloc sees above the caller's data. Growth is the factor
+by which time and memory rise at ten times the rows. The floor is the time of ``X.T @ X``, which
+every estimator needs in order to whiten.
 """
 
 import io
@@ -90,6 +90,62 @@ def ways(n=20_000):
         for fit in small.values():
             fit(fsdr.SIR())  # imports are not part of the cost
         print_table(f"Each way in, {n:,} x 12 (FC and FM sketched)", ["", "", *small], rows())
+
+
+def featured(n, p, features):
+    """A frame, a response and the arguments of `fit`, with the named features."""
+    X, y = regression(n, p)
+    rng, frame, design = np.random.default_rng(n), pd.DataFrame(X).add_prefix("x"), {}
+    if "censored" in features:
+        end = rng.normal(y.mean(), 2, n)
+        y = fsdr.censored(np.exp(np.minimum(y, end)), y <= end)
+    if "groups" in features:
+        design["groups"] = rng.integers(n // 5, size=n)
+    if "weights" in features:
+        design["sample_weight"] = rng.lognormal(0, 0.5, n)
+    if "categories" in features:
+        frame["kind"] = rng.choice(list("abcdef"), n)
+    if "gaps" in features:
+        frame = frame.mask(rng.random(frame.shape) < 0.03)
+    return frame, y, design
+
+
+def _fits(frame, y, design):
+    size = -(-len(y) // 4)
+    columns = frame, y, design.get("sample_weight"), design.get("groups")
+    chunks = [
+        tuple(
+            None if each is None else each[k : k + size] for each in columns[: 2 + 2 * bool(design)]
+        )
+        for k in range(0, len(y), size)
+    ]
+    polars, model = pl.from_pandas(frame), fsdr.FourierSDR()
+    predictor = fsdr.FourierSurvival() if y.dtype.names else fsdr.FourierRegressor()
+    return {
+        "pandas": partial(model.fit, frame, y, **design),
+        "Polars": partial(model.fit, polars, y, **design),
+        "chunks": partial(model.fit_chunks, lambda: chunks),
+        "predictor": lambda: predictor.fit(frame, y, **design).predict(frame),
+    }
+
+
+def features():
+    """The default fit with each feature, beside the same fit with none."""
+    names = ["censored", "groups", "weights", "categories", "gaps"]
+
+    def rows(n, p):
+        for chosen in [], *([name] for name in names), names:
+            fits = _fits(*featured(n, p, chosen))
+            costs = [measure(fit) for fit in fits.values()]
+            grown = measure(_fits(*featured(10 * n, p, chosen))["pandas"])
+            with fsdr.use_backend("numpy"):
+                twin = measure(fits["pandas"])
+            label = "all" if chosen is names else "".join(chosen) or "none"
+            yield label, *map(cell, [*costs, twin]), growth(costs[0], grown)
+
+    for n, p in (6_000, 14), (150, 900):
+        headings = ["features", "pandas", "Polars", "chunks", "predictor", "numpy", "growth"]
+        print_table(f"Features, {n:,} x {p}", headings, rows(n, p))
 
 
 def shape_cases():
@@ -197,7 +253,7 @@ def transform():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (ways, shapes, functions, transform)}
+    parts = {part.__name__: part for part in (ways, features, shapes, functions, transform)}
     with fsdr.use_backend("native"):
         for name in sys.argv[1:] or parts:
             parts[name]()

@@ -1,6 +1,12 @@
-"""Real tables: those that ship with scikit-learn and statsmodels, and the automobile data."""
+"""Real tables: those that ship with scikit-learn and statsmodels, and others from a folder."""
+
+from pathlib import Path
 
 import numpy as np
+
+FILES = "energy kin8nm naval power wine_red meats cells ames chem_proc_yield credit_data"
+FILES += " deliveries hpc_data penguins"
+BUNDLED = "diabetes wine breast_cancer iris digits"
 
 
 def bundled(name):
@@ -35,3 +41,18 @@ def real_tables(automobile=None):
     if automobile:
         table = np.loadtxt(automobile, delimiter=",", skiprows=1)
         yield "automobile", table[:, :-1], np.log(table[:, -1]), 2
+
+
+def frames(folder):
+    """Each table's name, frame and response, which is text for classes."""
+    import pandas as pd
+
+    for name in FILES.split():
+        table = pd.read_csv(Path(folder) / f"{name}.csv.gz")
+        table = table[table.iloc[:, -1].notna()]
+        X, y = table.iloc[:, :-1], table.iloc[:, -1].to_numpy()
+        X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
+        yield name, X, y.astype(str if y.dtype == object else float)
+    for name in BUNDLED.split():
+        X, y = bundled(name)
+        yield name, pd.DataFrame(X).add_prefix("x"), y

@@ -1,6 +1,6 @@
 """Survival curves: the marginal hazard, times a factor for each period that the indices give."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -39,20 +39,11 @@ class Times(Distribution):
         return averaged(lambda z: -np.expm1(-hazards(z)), z, covariance).mean(axis=1)
 
 
-def _with_whole_steps(family: Hazard, passed: Array) -> Hazard:
-    """Join the periods that tied times span, which would otherwise seem to have no events."""
-    ends = np.append(passed[:-1], np.inf)
-    ends, period = np.unique(ends[ends.searchsorted(family.edges[1:])], return_inverse=True)
-    members = period == np.arange(len(ends))[:, None]
-    contrasts = members @ family.contrasts / members.sum(axis=1, keepdims=True)
-    return replace(family, contrasts=contrasts, edges=np.append(0, ends))
-
-
 def fit_times(rows: Training, model: IndexModel, most: int) -> tuple[IndexModel, Times]:
     y, w = rows.sample.y, rows.sample.w
     ranks = Ranks.of(y[:, 0], w, y[:, 1])
     passed = -np.log1p(-ranks.bounded(ranks.below[1:]))
-    family = _with_whole_steps(Hazard.of(ranks), passed)
+    family = Hazard.of(ranks)
     guess = np.zeros((family.n_functions, len(w)))
     model, best = choose(rows, model, most, partial(best_link, family=family, guess=guess))
     link = on_all_rows(best)

@@ -28,9 +28,14 @@ class Hazard(LogLinear):
     def of(cls, ranks: Ranks) -> "Hazard":
         middles = (np.arange(_PERIODS) + 0.5) / _PERIODS
         contrasts = np.cos(np.pi * middles[:, None] * np.arange(_CONTRASTS))
-        edges = -np.log1p(-ranks.bounded(np.linspace(0, ranks.below[-1], _PERIODS + 1)))
-        edges[0], edges[-1] = 0, np.inf
-        return cls(contrasts, np.zeros(_PERIODS), ranks, edges)
+        # Periods that tied times span are joined, or some would seem to have no events.
+        last = ranks.below[1:].searchsorted(np.linspace(0, ranks.below[-1], _PERIODS + 1)[1:])
+        last, period = np.unique(last, return_inverse=True)
+        members = period == np.arange(len(last))[:, None]
+        contrasts = members @ contrasts / members.sum(axis=1, keepdims=True)
+        edges = np.append(0, -np.log1p(-ranks.bounded(ranks.below[1:][last])))
+        edges[-1] = np.inf
+        return cls(contrasts, np.zeros(len(last)), ranks, edges)
 
     @property
     def sharing(self) -> list[slice]:
