@@ -5,6 +5,7 @@ import pytest
 from instruction_sets import every_instruction_set  # noqa: F401
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fsdr import _reference
 from fsdr._backend import kernels
 
 pytestmark = pytest.mark.usefixtures("every_instruction_set")
@@ -162,6 +163,32 @@ def test_project_subtracts_before_it_multiplies(batch, n, d, k, shape):
     points, origin = points + 1e9, origin + 1e9
     expected = (points - origin[..., None, :]) @ shape(B)
     assert_close(kernels().project(points, origin, shape(B)), expected)
+
+
+@pytest.mark.parametrize("name", ["gram", "symmetric gram", "bumps", "project", "leverages"])
+def test_many_rows_match_numpy_with_the_same_bits_on_any_number_of_threads(name):
+    rng = np.random.default_rng(0)
+    # Enough work for several slabs, and a last one that is shorter.
+    points, others, w = (rng.standard_normal(shape) / 6 for shape in [(5003, 45), (43, 45), 5003])
+    arguments = {
+        "gram": (points, points[:, :21], w),
+        "symmetric gram": (points, points, w),
+        "bumps": (points, others, np.abs(others)),
+        "project": (points, others[0], others.T),
+        "leverages": (points, others),
+    }[name]
+    primitive = name.removeprefix("symmetric ")
+    alone = getattr(kernels(), primitive)(*arguments, threads=1)
+    assert_close(alone, getattr(_reference, primitive)(*arguments))
+    for threads in (2, 3, 7):
+        assert_array_equal(getattr(kernels(), primitive)(*arguments, threads=threads), alone)
+
+
+def test_spread_out_breaks_the_ties_of_a_lattice_as_numpy_does():
+    points = 1.0 * np.random.default_rng(0).integers(3, size=(500, 3))
+    chosen = kernels().spread_out(points, 40)
+    assert_array_equal(chosen, _reference.spread_out(points, 40))
+    assert_array_equal(np.sort(chosen), np.sort(np.unique(points, axis=0, return_index=True)[1]))
 
 
 def unaligned(array):

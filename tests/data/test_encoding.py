@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from every_estimator import ESTIMATORS, every_estimator, gap, sample
+from every_estimator import every_estimator, gap, sample
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fsdr
@@ -249,7 +249,7 @@ def test_gaps_in_empty_collinear_and_very_many_columns():
     assert_allclose(survey(Table(wide, filled[:, 0])).whole.X, filled, atol=1e-12)
 
 
-@pytest.mark.parametrize("method", [m for m in ESTIMATORS if m.has_candidate_matrix])
+@every_estimator
 def test_rounded_shares_give_what_exact_ones_give(method):
     rng = np.random.default_rng(0)
     shares = rng.dirichlet([2, 3, 4, 5, 6], 300)
