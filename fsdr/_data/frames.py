@@ -101,13 +101,17 @@ class Frame:
         kinds = set(map(type, self.dtypes))
         self.is_float32 = kinds == {nw.Float32}
         plain = nw.Float64, nw.Float32, nw.Int64, nw.Int32, nw.Int16, nw.Int8, nw.UInt8, nw.Boolean
-        self.is_numeric = kinds <= set(plain)
+        self.plain = [j for j, dtype in enumerate(self.dtypes) if type(dtype) in plain]
+        self.is_numeric = len(self.plain) == len(self.dtypes)
 
     def numbers(self, start: int, stop: int) -> Array:
-        """Rows of a frame that `is_numeric`, in one conversion."""
+        """Rows of the `plain` columns, in one conversion."""
         if self._frame.implementation.is_pandas():  # narwhals would make objects of mixed types
-            return row_slice(self._frame.to_native(), start, stop).to_numpy(float, na_value=np.nan)
-        return row_slice(self._frame, start, stop).to_numpy()
+            rows = row_slice(self._frame.to_native(), start, stop)
+            rows = rows if self.is_numeric else rows.iloc[:, self.plain]
+            return rows.to_numpy(float, na_value=np.nan)
+        rows = row_slice(self._frame, start, stop)
+        return (rows if self.is_numeric else rows[:, self.plain]).to_numpy()
 
     def column(self, j: int) -> Any:
         return self._frame.get_column(self.labels[j])

@@ -171,11 +171,14 @@ class Predictors:
 
     def _by_column(self, start: int, stop: int) -> tuple[Array, Levels]:
         values, levels = np.zeros((max(min(stop, self.length) - start, 0), self.width)), {}
-        for j in range(self.width):
-            if j not in self.unused:
-                values[:, j], texts, is_declared = self._column(j, start, stop)
-                if texts or is_declared:
-                    levels[j] = texts, is_declared
+        plain = self._frame.plain if self._frame else []
+        if self._frame and plain:
+            values[:, plain] = self._frame.numbers(start, stop)
+            values[:, list(self.unused)] = 0
+        for j in sorted(set(range(self.width)).difference(plain, self.unused)):
+            values[:, j], texts, is_declared = self._column(j, start, stop)
+            if texts or is_declared:
+                levels[j] = texts, is_declared
         return values, levels
 
     def cells(self, start: int, stop: int, order: Literal["C", "K"] = "C") -> tuple[Array, Levels]:

@@ -6,13 +6,11 @@ from typing import Any, ClassVar, NamedTuple, TypeGuard
 
 import numpy as np
 
+from .._candidates import Influence
 from .._core.checks import check_count
 from .._core.typing import Array
 from .._data import Block, Dataset, Source, Table
 from .base import Estimate, Estimator, check_within_rank
-
-# Rows -> each row's influence on some entries of a matrix, with shape (q, rows, m).
-Influence = Callable[[Block], Array]
 
 # A direction is weak unless its eigenvalue is this many times the next one left out.
 CLEAR_GAP = 1.5

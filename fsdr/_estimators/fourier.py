@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .._candidates import Influence
 from .._candidates.fourier.densities import Density, estimate_score
 from .._candidates.fourier.influence import exact_influence, sketched_influence
 from .._candidates.fourier.kernel import PairKernel
@@ -24,7 +25,7 @@ from .._core.progress import Progress
 from .._core.typing import Array
 from .._data import Chunks, Dataset, Source, Table
 from .base import Estimate, check_within_rank
-from .candidate import CandidateEstimator, Influence, evidence
+from .candidate import CandidateEstimator, evidence
 
 ALWAYS_EXACT_ROWS = 50_000
 MAX_AUTO_WORK = 2e14  # multiply-adds: over two hours of one core

@@ -56,7 +56,11 @@ class FourierSDR(Estimator):
         The most directions that ``"auto"`` tries.
     response : {"auto", "numeric", "labels"}
         How to read y. ``"auto"`` reads text, booleans and categoricals as class labels.
-    random_state : int or None
+    weight_kind : {"auto", "counts", "sampling"}
+        Whether a weight counts observations, or only shapes the estimate.
+    row_order : {"auto", "independent", "series"}
+        Whether runs of neighbouring rows are the units. ``"auto"`` looks at the rows.
+    random_state : int, generator or None
         Seeds the starts, the test of dimension 0, and the sample of a large table.
     n_jobs : int or None
         The most threads to use; None means all usable cores.
@@ -65,10 +69,12 @@ class FourierSDR(Estimator):
 
     Attributes
     ----------
-    components_ : ndarray of shape (n_components_, n_features_in_)
+    components_ : ndarray of shape (n_components_, encoded columns)
         The directions in the units of X, as rows of unit length, the most informative first.
+    explained_shares_ : ndarray
+        The share of the fit that each direction brings.
     dimension_criterion_ : ndarray
-        After ``"auto"``, the charged loss of dimension 0, 1, 2 and so on. Lower is better.
+        After ``"auto"``, the held-out loss of dimension 0, 1, 2 and so on. Lower is better.
     converged_ : bool
         Whether the last Newton step was smaller than the sampling error.
     outlying_rows_ : ndarray

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from .._backend import kernels
+from .._candidates import Influence
 from .._core.typing import Array
 from .._data import Block, Dataset
 from .._data.moments import centre
@@ -14,7 +15,6 @@ from .base import Estimate, check_within_rank
 from .candidate import (
     CandidateEstimator,
     DimensionTests,
-    Influence,
     evidence,
     kurtosis_inflation,
     whitening_share,

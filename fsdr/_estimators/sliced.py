@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from .._candidates import Influence
 from .._candidates.slicing import SliceMoments, excesses, slice_moments
 from .._core.checks import check_count
 from .._core.typing import Array
@@ -17,7 +18,6 @@ from .base import Estimate, check_within_rank
 from .candidate import (
     CandidateEstimator,
     DimensionTests,
-    Influence,
     evidence,
     kurtosis_inflation,
     whitening_share,

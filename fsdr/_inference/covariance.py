@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from .._candidates import Influence
 from .._core.reports import Report, TableCells
 from .._core.typing import Array
 from .._data import Block, Dataset, ScoreSums
 from .._estimators.base import Estimator
-from .._estimators.candidate import Influence, is_published
+from .._estimators.candidate import is_published
 from .inputs import prepared
 from .resampling import MIN_UNITS
 

@@ -19,7 +19,7 @@ from ..._core import threads
 from ..._core.typing import Array
 from ..._data import Block, Dataset
 from ..._data.sources.table import block_rows
-from ..._estimators.candidate import Influence
+from .. import Influence
 from .kernel import PairKernel
 from .pairs import slab_rows
 from .sketch import Sketch

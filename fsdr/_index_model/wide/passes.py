@@ -123,8 +123,11 @@ class Passes:
         self.inverse_scale = 1 / np.where(scale > 0, scale, np.inf)
         self.n_columns = int(np.count_nonzero(scale))
         source, self._held = data.source, None
-        if data.in_memory and (source.is_sparse or data.n_rows * source.width <= HELD_CELLS):
+        is_small = data.n_rows * source.width <= HELD_CELLS
+        if data.in_memory and (source.is_sparse or is_small):
             self._held = data.whole.X
+        elif is_small:
+            self._held = np.concatenate(self._sum(partial(_take, np.arange(source.width))))
         self._cells = Cells(None, self.mean, self.inverse_scale)
         self._cells = Cells(None, *self._bulk(), None if self._held is None else {})
         powers = [partial(_power, f, k) for f in (clipped, folded) for k in (1, 2)]
