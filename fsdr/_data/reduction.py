@@ -108,20 +108,20 @@ class Whitening:
     def rank(self) -> int:
         return len(self.kept)
 
-    def _inflation(self) -> Array:
+    def inflation(self) -> Array:
         """Each kept column's variance, over what the earlier ones leave of it."""
         kept = self.kept if self.rank < len(self.scale) else slice(None)
         return np.square(self.matrix[kept].diagonal() * self.scale[kept])
 
     @property
     def is_nearly_collinear(self) -> bool:
-        return max(self._inflation().tolist(), default=0) > 1 / NEARLY_COLLINEAR
+        return max(self.inflation().tolist(), default=0) > 1 / NEARLY_COLLINEAR
 
     def collinear_but_for(self, rounding: Array) -> Array:
         """The kept columns that earlier ones determine, but for errors of these variances."""
         sources = np.square(self.matrix[self.kept]) * rounding[self.kept, None]
         shares = sources.sum(axis=0)
-        is_noise = (shares > ROUNDING_SHARE) & (self._inflation() > 1 / NEARLY_COLLINEAR)
+        is_noise = (shares > ROUNDING_SHARE) & (self.inflation() > 1 / NEARLY_COLLINEAR)
         is_fading = (shares > FADING_SHARE) & (shares <= ROUNDING_SHARE)
         return self.kept[is_noise & (is_fading @ sources < FADING_SHARE * shares)]
 

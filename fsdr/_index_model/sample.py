@@ -229,6 +229,18 @@ def _model_columns(data: Dataset, whitening: Whitening, X: Array) -> tuple[Array
     return columns, np.maximum(scale, is_flag * (high - low)[:, 0] / 2)
 
 
+def _own_order(Z: Array, y: Array, w: Array) -> Array:
+    """By distance from the mean, which no affine map changes. Ties go by the rest of the row."""
+    distance = np.einsum("ij,ij->i", Z, Z).round(9)
+    order = distance.argsort()
+    if np.diff(distance[order]).all():
+        return order
+    side = (Z @ np.cos(np.arange(Z.shape[1]))).round(9)
+    # Classes go by size first, so that their names seldom matter.
+    keys = [y, np.bincount(y)[y]] if y.ndim == 1 else y.T
+    return np.lexsort([w, *keys, side, distance])
+
+
 def draw_sample(
     data: Dataset, is_mean: bool, rng: np.random.Generator, least_rows: int = 0
 ) -> Sample:
@@ -252,10 +264,7 @@ def draw_sample(
         w = w * discount
         whitening = _bulk_whitening(data, X, w)
     Z = whitening(X)
-    # Distance from the mean orders rows in the same way under any affine map. Rounding it lets
-    # exact ties keep the caller's order.
-    order = np.einsum("ij,ij->i", Z, Z).round(9).argsort(kind="stable")
-    order = order[rng.permutation(len(order))]
+    order = _own_order(Z, y, w)[rng.permutation(len(w))]
     X, Z, y, w, codes = X[order], Z[order], y[order], w[order], None
     if isinstance(data.response, Labels):
         seen, first = np.unique(y, return_index=True)

@@ -109,12 +109,11 @@ class _Tester:
         others = (residuals * rows.factor).T[:, :, None] * own_parts[:, None]
         v, scale = block.variance_weights * rows.factor**2, np.sqrt(trace)
         standard = np.sqrt((score * score).sum(axis=0)) * np.sign(score[-1]) / (scale + 1e-300)
+        contrasted = rows.design @ self.contrasts.T * scale[:, None]
         return (
             ScoreSums.of(block, main.reshape(n, -1)),
             ScoreSums.of(block, others.reshape(n, -1), is_diagonal=True),
-            _Moments.of(
-                standard[None], own_parts[:, :rank] * scale[:, None], v, counts, w * trace**2
-            ),
+            _Moments.of(standard[None], contrasted, v, counts, w * trace**2),
             _Moments.of(residuals, own_parts, v, counts, w),
         )
 

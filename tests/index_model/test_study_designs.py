@@ -84,3 +84,16 @@ def test_with_the_dimension_given_the_order_of_a_series_changes_no_direction(q):
     for row_order in ("auto", "series", "independent"):
         fitted = FourierSDR(q, row_order=row_order).fit(X, y)
         assert_allclose(fitted.components_, shuffled, atol=1e-6)
+
+
+def test_a_table_of_counts_is_tested_as_its_observations_are():
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 3, (3000, 3))
+    y = 1 * (0.4 * X[:, 0] + rng.logistic(size=3000) > 0.4)
+    cells, counts = np.unique(np.c_[X, y], axis=0, return_counts=True)
+    estimator = FourierSDR(weight_kind="counts")
+    tabulated = fsdr.feature_tests(estimator, cells[:, :3], cells[:, 3], sample_weight=counts)
+    listed = fsdr.feature_tests(estimator, X, y)
+    assert_allclose(tabulated.statistic, listed.statistic, rtol=1e-6)
+    assert_allclose(tabulated.pvalue, listed.pvalue, rtol=1e-4)
+    assert np.flatnonzero(tabulated.adjusted_pvalue < 0.01).tolist() == [0]

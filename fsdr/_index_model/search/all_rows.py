@@ -110,6 +110,9 @@ class AllRows:
     def is_independent(self) -> bool:
         return self._in_sample.is_independent
 
+    def design_effect(self, fit: Fit) -> float:
+        return np.inf  # the sample has too few rows of each unit to tell
+
     def _sums(self, fit: Fit, wants_hessian: bool, wants_test: bool) -> _Sums:
         sample, basis = self._in_sample.sample, fit.link.basis
         mean_coef = basis.mean_coef(basis.at(sample.X @ fit.B), sample.X, sample.w)

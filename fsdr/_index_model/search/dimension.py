@@ -14,6 +14,9 @@ class Moves(Protocol):
     def is_independent(self) -> bool:
         """Whether each row is a unit, so that the held-out loss is honest without a test."""
 
+    def design_effect(self, fit: Fit) -> float:
+        """By how much the units inflate the variance of the fit's scores."""
+
     def settle(self, fit: Fit) -> Fit:
         """Reweight the rows that have gaps to suit the fit, and refine it."""
 
@@ -42,9 +45,15 @@ def least_gain(challenger: Fit, is_tested: bool) -> float:
     return least + (0 if challenger.df is None else per_loading * challenger.df.mean())
 
 
-def _surplus(moves: Moves, incumbent: Fit, challenger: Fit, pvalue: float) -> float:
+def _surplus(
+    moves: Moves, incumbent: Fit, challenger: Fit, pvalue: float, is_plane: bool = False
+) -> float:
     """The challenger's gain beyond what it must bring."""
-    least = least_gain(challenger, pvalue < settings.LEVEL)
+    least = least_gain(challenger, is_plane or pvalue < settings.LEVEL)
+    if pvalue >= settings.LEVEL and not moves.is_independent:
+        # A row is held out while its unit stays in, so noise seems to gain this much more.
+        fitted = 0 if challenger.df is None else challenger.df.mean()
+        least += (moves.design_effect(incumbent) - 1) * (least + fitted)
     least += settings.LEAST_SHARE * abs(incumbent.loss) * incumbent.link.is_rough
     # An incumbent that is worse than no fit at all does not lower the bar.
     return moves.gain(incumbent, challenger) - max(incumbent.loss, 0) - least
@@ -65,9 +74,10 @@ def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, gains: lis
         has_plane = is_linear and family.has_linear_planes and fit.q < min(most, family.n_functions)
         # Classes' means can span several directions before any curve is called for.
         is_clear = has_plane and fit.loss < -settings.CLEAR_GAIN
-        if is_clear and (moves.is_independent or moves.evidence(fit).pvalue < level):
+        if is_clear:
+            pvalue = 0.0 if moves.is_independent else moves.evidence(fit).pvalue
             larger = moves.extend_linear(fit)
-            if (surplus := _surplus(moves, fit, larger, 0.0)) > 0:
+            if (surplus := _surplus(moves, fit, larger, pvalue, is_plane=True)) > 0:
                 gains[fit.q - 1 :], fit = [surplus], larger
                 continue
         evidence = moves.evidence(fit)

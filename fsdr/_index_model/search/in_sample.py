@@ -69,6 +69,27 @@ class InSample:
         cosines = np.linalg.svd(self.whitened(A).T @ self.whitened(B), compute_uv=False)
         return bool(cosines[-1] > settings.SAME_OPTIMUM)
 
+    def _residuals(self, fit: Fit) -> Array:
+        sample, link = self.sample, fit.link
+        terms = link.basis.at(fit.indices(sample))
+        # In sample, or the residuals would keep what the directions have explained.
+        derivatives = link.family.derivatives(link(sample.X @ fit.B), sample.encoded(link.family))
+        residuals = link.family.residuals(derivatives)
+        return residuals - (terms @ link.basis.mean_coef(terms, residuals.T, sample.w)).T
+
+    def design_effect(self, fit: Fit) -> float:
+        """By how much the units inflate the variance of the residuals' products with X."""
+        sample, Z = self.sample, self.sample.Z
+        assert sample.units is not None
+        order = sample.units.argsort()
+        starts = np.unique(sample.units[order], return_index=True)[1]
+        between = within = 1e-300
+        for residuals in self._residuals(fit) * sample.w:
+            scores = (Z * residuals[:, None])[order]
+            between += np.square(np.add.reduceat(scores, starts)).sum()
+            within += np.square(scores).sum()
+        return max(between / within, 1)
+
     def evidence(self, fit: Fit | None) -> Evidence:
         """Test what a fit leaves of y, or y itself."""
         sample, w = self.sample, self.sample.w
@@ -76,14 +97,7 @@ class InSample:
             residuals, axes = self._emphasised.T, np.empty((sample.Z.shape[1], 0))
             residuals = residuals[sample.targets.emphasis >= 0.5]
         else:
-            link, z, axes = fit.link, fit.indices(sample), self.whitened(fit.B)
-            terms = link.basis.at(z)
-            # In sample, or the residuals would keep what the directions have explained.
-            derivatives = link.family.derivatives(
-                link(sample.X @ fit.B), sample.encoded(link.family)
-            )
-            residuals = link.family.residuals(derivatives)
-            residuals = residuals - (terms @ link.basis.mean_coef(terms, residuals.T, w)).T
+            residuals, axes = self._residuals(fit), self.whitened(fit.B)
         buckets = buckets_of(None, np.arange(len(w)))
         if self.heeds_units and sample.units is not None:
             buckets = np.unique(sample.units, return_inverse=True)[1] % BUCKETS

@@ -80,6 +80,9 @@ class Screening:
     def is_independent(self) -> bool:
         return self._units is None
 
+    def design_effect(self, fit: Fit) -> float:
+        return 1.0  # the weights have been divided by it
+
     def _ridge(self, target: Array, w: Array, stages: int = 1) -> Ridge | None:
         return fit_ridge(self._passes, target, w, self._base.n, self._units, stages)
 

@@ -25,6 +25,7 @@ MOST_ROWS = 1 << 18  # of a longer table, a sample of this size is fitted
 LEAST_ROWS = 6
 ROWS_PER_COLUMN = 3  # the least in a table whose columns are all searched
 SEARCHED_COLUMNS = 50  # so few are fitted better all at once, if they can be whitened
+DISTINCT_INFLATION = 1e3  # a column's variance over what earlier ones leave, if it is to count
 NEAR_COPY = 1e-4  # a column stays out if those before it leave less of its variance than this
 FEW_CELLS = 3  # rows with no more cells than this that are not zero repeat by chance
 
@@ -32,7 +33,10 @@ FEW_CELLS = 3  # rows with no more cells than this that are not zero repeat by c
 def is_screened(data: Dataset) -> bool:
     """Whether a search among all the columns at once would be lost, or cannot be made."""
     n = data.n if data.design.weight_kind == "counts" else data.n_rows
-    return data.is_wide or (data.rank > SEARCHED_COLUMNS and n < ROWS_PER_COLUMN * data.rank)
+    if data.is_wide or n >= ROWS_PER_COLUMN * data.rank:
+        return data.is_wide
+    # A smooth spectrum has many columns, but few that differ from those before them.
+    return int((data.whitening.inflation() < DISTINCT_INFLATION).sum()) > SEARCHED_COLUMNS
 
 
 def _outline(whitening: Whitening, rows: Rows) -> list[Rows]:
