@@ -121,9 +121,7 @@ def fit_index_model(
         is_last = rows is sample and sample.is_complete
         # On few rows a search costs little, and sees more than the test does.
         is_cheap = moves.is_independent and len(rows.w) <= 1.5 * size
-        # So it does among few units, unless the rows are too few of each to show its worth.
-        has_units = is_last and not moves.is_independent
-        level = settings.SEARCH_LEVEL if is_cheap or has_units else settings.LEVEL
+        level = settings.SEARCH_LEVEL if is_cheap else settings.LEVEL
         if is_cheap and rows.n < settings.TESTED_ROWS_PER_COLUMN * data.rank:
             level = np.inf
         is_faint = fit is None or fit.loss > -4 * settings.CLEAR_GAIN

@@ -207,6 +207,7 @@ class ScoreTest:
         inverse = root.T @ turned
         self._model = turned.T @ turned
         covariance = inverse.T @ main.covariance() @ inverse * fitted
+        np.fill_diagonal(covariance, np.abs(covariance.diagonal()) + 1e-300)  # despite rounding
         estimate = ((reading.root.T @ B).T + step) @ contrasts.T
         factor, self._df, skewness = (each[0] for each in moments[0].corrections())
         scale = np.tile(np.sqrt(np.maximum(factor, least)), q)
@@ -219,16 +220,12 @@ class ScoreTest:
                 np.maximum(per_weight * self._model.diagonal() / covariance.diagonal(), 1)
             )
             covariance *= scale * scale[:, None]
-        self._covariance = covariance
-        z = estimate / np.sqrt(self._covariance.diagonal() + 1e-300).reshape(q, rank)
+        z = estimate / np.sqrt(covariance.diagonal()).reshape(q, rank)
         size = np.linalg.norm(z, axis=0)
         scale = np.tile(
             1 / _tempering(size, skewness * np.sign(z[-1]) if q == 1 else np.abs(skewness)), q
         )
-        self._estimate, self._covariance = (
-            estimate.ravel(),
-            self._covariance * scale * scale[:, None],
-        )
+        self._estimate, self._covariance = estimate.ravel(), covariance * scale * scale[:, None]
         if not is_row:
             self._df = np.minimum(
                 self._df, main.effective_units(inverse).reshape(q, rank).mean(axis=0)

@@ -45,18 +45,22 @@ def least_gain(challenger: Fit, is_tested: bool) -> float:
     return least + (0 if challenger.df is None else per_loading * challenger.df.mean())
 
 
-def _surplus(
-    moves: Moves, incumbent: Fit, challenger: Fit, pvalue: float, is_plane: bool = False
-) -> float:
+def _surplus(moves: Moves, incumbent: Fit, challenger: Fit, pvalue: float) -> float:
     """The challenger's gain beyond what it must bring."""
-    least = least_gain(challenger, is_plane or pvalue < settings.LEVEL)
-    if pvalue >= settings.LEVEL and not moves.is_independent:
-        # A row is held out while its unit stays in, so noise seems to gain this much more.
-        fitted = 0 if challenger.df is None else challenger.df.mean()
-        least += (moves.design_effect(incumbent) - 1) * (least + fitted)
+    least = least_gain(challenger, pvalue < settings.LEVEL)
     least += settings.LEAST_SHARE * abs(incumbent.loss) * incumbent.link.is_rough
     # An incumbent that is worse than no fit at all does not lower the bar.
     return moves.gain(incumbent, challenger) - max(incumbent.loss, 0) - least
+
+
+def _plane_surplus(moves: Moves, incumbent: Fit, challenger: Fit) -> float:
+    """The same for one more linear direction, which takes no search and so needs no test."""
+    surplus = _surplus(moves, incumbent, challenger, 0.0)
+    if surplus <= 0 or moves.is_independent or moves.evidence(incumbent).pvalue < settings.LEVEL:
+        return surplus
+    # A row is held out while its unit stays in, so noise seems to gain more.
+    luck = least_gain(challenger, True) + (0 if challenger.df is None else challenger.df.mean())
+    return surplus - (moves.design_effect(incumbent) - 1) * luck
 
 
 def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, gains: list[float]) -> Fit:
@@ -73,11 +77,9 @@ def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, gains: lis
         family = fit.link.family
         has_plane = is_linear and family.has_linear_planes and fit.q < min(most, family.n_functions)
         # Classes' means can span several directions before any curve is called for.
-        is_clear = has_plane and fit.loss < -settings.CLEAR_GAIN
-        if is_clear:
-            pvalue = 0.0 if moves.is_independent else moves.evidence(fit).pvalue
+        if has_plane and fit.loss < -settings.CLEAR_GAIN:
             larger = moves.extend_linear(fit)
-            if (surplus := _surplus(moves, fit, larger, pvalue, is_plane=True)) > 0:
+            if (surplus := _plane_surplus(moves, fit, larger)) > 0:
                 gains[fit.q - 1 :], fit = [surplus], larger
                 continue
         evidence = moves.evidence(fit)
