@@ -48,7 +48,7 @@ RULES = {
     "search on weak evidence": (settings, {"SEARCH_LEVEL": settings.LEVEL * 1.001}),
     "search untested on few rows a column": (settings, {"TESTED_ROWS_PER_COLUMN": 0}),
     "a gain for each loading": (settings, {"TESTED_GAIN": (4, 0), "UNTESTED_GAIN": (10, 0)}),
-    "a share of the loss": (settings, {"LEAST_SHARE": 0}),
+    "a second try": (settings, {"CERTAIN_LEVEL": 0}),
     "parsimony": (settings, {"PARSIMONY": 0}),
     "drop the weakest direction": (InSample, {"reduce": lambda _, fit: replace(fit, loss=np.inf)}),
     "finer bumps": (settings, {"ACTIVE_STRENGTH": 0}),
@@ -96,7 +96,7 @@ def _some_rare(rng, n=400, p=40):
 
 
 def _skewed(rng):
-    return rng.exponential(size=(12_000, 4))
+    return rng.exponential(size=(3_000, 5))
 
 
 def _spectra(rng):
@@ -142,8 +142,10 @@ CASES = {
     "rare columns, noise": _case(partial(_some_rare, p=80), lambda e: e, 0),
     "rare flags, noise": _case(_flags(400, 60, 0.015), lambda e: e, 0),
     "spectra": _case(_spectra, lambda u, v, e: u + v * v / 4 + e / 20, 2, dense=True),
-    "many rows": _case(_normal(12_000, 4), lambda u, e: np.sign(u) + u / 9 + e / 50, 1, dense=True),
-    "many skewed rows": _case(_skewed, lambda u, e: np.abs(u) ** 0.5 + e / 100, 1, dense=True),
+    "steep": _case(_skewed, lambda u, v, e: np.sin(3 * u) * np.sign(v) + e / 100, 2, dense=True),
+    "zz1, 100 rows": partial(_suite, "zz1", "mixed", n=100),
+    "square, 240 x 60": _case(_normal(240, 60), lambda u, e: 2 * u + u * u + e / 2, 1, dense=True),
+    "square, 300 x 90": _case(_normal(300, 90), lambda u, e: u * u + e, 1),
     "separable classes": partial(_classes, 120, 12, 3, 3.0),
     "classes, rare columns": partial(_classes, 800, 40, 8, 2.0, rare=True),
 }

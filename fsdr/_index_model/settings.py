@@ -23,13 +23,12 @@ RIVAL_HEAD_START = 20.0
 # Judging
 
 LEVEL = 0.03  # of the test that the residuals still depend on X
+CERTAIN_LEVEL = 1e-9  # below it, a direction that has not paid gets a second try
 SEARCH_LEVEL = 0.3  # on few independent rows a search is cheap, and sees more than the test does
 TESTED_ROWS_PER_COLUMN = 3  # with fewer the test has no power, so the search is always made
 # What a curve or a direction must gain on held-out rows: a constant, and so much for each of its
 # loadings, since the best of several starts is partly luck. Searches on noise seldom reach these.
 TESTED_GAIN, UNTESTED_GAIN = (4.0, 0.25), (10.0, 0.5)
-# Besides, this share of the loss under a rough link: on many rows, more bumps alone gain that.
-LEAST_SHARE = 0.005
 LEAST_GAIN = 3.0  # of a change that involved no search, such as another layout of the bumps
 PARSIMONY = 0.5  # charged for each degree of freedom of a link, beyond its held-out loss
 CLEAR_GAIN = 6.0  # a fit that gains a few times this is worth starting from

@@ -198,7 +198,8 @@ class ScoreTest:
 
         is_row = data.design.unit_kind == "rows"
         # Only under the null of the central subspace is the model's variance the right one.
-        least = 0.0 if is_row and not is_mean and not data.design.weights.are_given else 1.0
+        is_plain = data.design.weight_kind == "counts" or not data.design.weights.are_given
+        least = 0.0 if is_row and is_plain and not is_mean else 1.0
         units = data.design.n_units
         fitted = 1 if is_row else units / max(units - 1 - q * rank, units / 2)
         self._most_df = max(units - 1 - is_row * q * rank, 2) if is_row else units - 1

@@ -97,3 +97,13 @@ def test_a_table_of_counts_is_tested_as_its_observations_are():
     assert_allclose(tabulated.statistic, listed.statistic, rtol=1e-6)
     assert_allclose(tabulated.pvalue, listed.pvalue, rtol=1e-4)
     assert np.flatnonzero(tabulated.adjusted_pvalue < 0.01).tolist() == [0]
+
+
+def test_groups_that_carry_no_noise_do_not_hide_a_second_discriminant():
+    rng = np.random.default_rng(0)
+    y, found = np.arange(3).repeat(48), []
+    for _ in range(20):
+        X = rng.standard_normal((144, 13))
+        X[:, :2] += np.array([[-3.5, 3.5], [0, 0], [3.5, 3.5]])[y]
+        found.append(FourierSDR().fit(X, y.astype(str), groups=np.arange(144) // 6).n_components_)
+    assert found.count(2) >= 17

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fsdr
+from benchmarks.index_model import rules
 
 F = fsdr.FourierSDR
 ACTIVE = [3, 170, 333, 599]
@@ -275,3 +276,7 @@ def test_refusals():
         for method in model.transform, lambda X: model.fit(X, y):
             with pytest.raises(ValueError, match=f"Column 9 of X holds {cause}.* row 4"):
                 method(sparse.csr_array(X))
+
+
+def test_a_smooth_spectrum_of_few_rows_keeps_its_second_direction():
+    assert np.mean([rules.loss("spectra", seed) for seed in range(4)]) < 0.05

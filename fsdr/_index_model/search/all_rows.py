@@ -206,5 +206,8 @@ class AllRows:
         """Passes are dear, so `extend` alone is tried."""
         return fit
 
+    def improve(self, fit: Fit) -> Fit:
+        return fit
+
     def reduce(self, fit: Fit) -> Fit:
         return self._propose(self._in_sample.whitened(fit.B @ fit.axes[:, :-1]), fit)

@@ -35,6 +35,9 @@ class Moves(Protocol):
     def extend(self, fit: Fit, evidence: Evidence) -> Fit:
         """The best fit with one more direction."""
 
+    def improve(self, fit: Fit) -> Fit:
+        """The fit after more steps, if they are cheap."""
+
     def reduce(self, fit: Fit) -> Fit:
         """The fit without its weakest direction."""
 
@@ -48,7 +51,6 @@ def least_gain(challenger: Fit, is_tested: bool) -> float:
 def _surplus(moves: Moves, incumbent: Fit, challenger: Fit, pvalue: float) -> float:
     """The challenger's gain beyond what it must bring."""
     least = least_gain(challenger, pvalue < settings.LEVEL)
-    least += settings.LEAST_SHARE * abs(incumbent.loss) * incumbent.link.is_rough
     # An incumbent that is worse than no fit at all does not lower the bar.
     return moves.gain(incumbent, challenger) - max(incumbent.loss, 0) - least
 
@@ -61,6 +63,18 @@ def _plane_surplus(moves: Moves, incumbent: Fit, challenger: Fit) -> float:
     # A row is held out while its unit stays in, so noise seems to gain more.
     luck = least_gain(challenger, True) + (0 if challenger.df is None else challenger.df.mean())
     return surplus - (moves.design_effect(incumbent) - 1) * luck
+
+
+def _contested(moves: Moves, fit: Fit, larger: Fit, pvalue: float) -> tuple[Fit, float]:
+    """The best fit of the smaller dimension, and the larger one's surplus over it."""
+    surplus = _surplus(moves, fit, larger, pvalue)
+    doubtful = min(settings.DOUBTFUL_ANGLE, settings.DOUBTFUL_RATIO * larger.angles[0])
+    if surplus > 0 and larger.angles[-1] > doubtful:
+        # The gain may only show that the smaller search had missed its best directions.
+        reduced = moves.reduce(larger)
+        if moves.gain(fit, reduced) > 0:
+            return reduced, _surplus(moves, reduced, larger, pvalue)
+    return fit, surplus
 
 
 def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, gains: list[float]) -> Fit:
@@ -97,13 +111,14 @@ def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, gains: lis
         larger = moves.extend(fit, evidence)
         if is_forced and has_plane and (linear := moves.extend_linear(fit)) is not fit:
             larger = min(larger, linear, key=lambda each: each.loss)
-        surplus = _surplus(moves, fit, larger, evidence.pvalue)
-        doubtful = min(settings.DOUBTFUL_ANGLE, settings.DOUBTFUL_RATIO * larger.angles[0])
-        if surplus > 0 and not is_forced and larger.angles[-1] > doubtful:
-            # The gain may only show that the smaller search had missed its best directions.
-            reduced = moves.reduce(larger)
-            if moves.gain(fit, reduced) > 0:
-                fit, surplus = reduced, _surplus(moves, reduced, larger, evidence.pvalue)
+        if is_forced:
+            surplus = _surplus(moves, fit, larger, evidence.pvalue)
+        else:
+            fit, surplus = _contested(moves, fit, larger, evidence.pvalue)
+            if surplus <= 0 and evidence.pvalue < settings.CERTAIN_LEVEL:
+                # The smaller fit's link has had many more steps.
+                larger = moves.improve(larger)
+                fit, surplus = _contested(moves, fit, larger, evidence.pvalue)
         gains[fit.q - 1 :] = [surplus]
         if surplus <= 0 and not is_forced:
             return fit

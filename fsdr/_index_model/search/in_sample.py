@@ -284,6 +284,9 @@ class InSample:
         start = self.relaid(fit, is_linear=fit.link.basis.is_linear)
         return refine(self.sample, start, settings.TRIAL)
 
+    def improve(self, fit: Fit) -> Fit:
+        return self._zoomed(lowest(fit, self.adopt(fit, is_carried=False)))
+
     def _zoomed(self, fit: Fit) -> Fit:
         """Try finer bumps, if the finest are in use."""
         if fit.q > 2 or not fit.link.is_rough:

@@ -310,6 +310,9 @@ class Screening:
         larger = self._moves(table).extend_linear(start)
         return fit if larger is start else self._challenger(fit, larger, table)
 
+    def improve(self, fit: Fit) -> Fit:
+        return fit
+
     def reduce(self, fit: Fit) -> Fit:
         return self._noted(self._moves(self._tables[fit]).reduce(fit), self._tables[fit])
 
