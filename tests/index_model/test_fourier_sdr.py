@@ -292,3 +292,8 @@ def test_copies_of_too_few_rows_are_refused():
     X, y, _ = product(8)
     with pytest.raises(ValueError, match="distinct"):
         FourierSDR(1).fit(X.repeat(20, axis=0), y.repeat(20))
+
+
+def test_rows_far_in_the_tails_do_not_undo_the_passes_over_all_rows():
+    X, y, truth = rotated(*suite.sample("product", "heavy", 1, 200_000))
+    assert error(X, y, truth) < 0.008  # the sample alone gives 0.02

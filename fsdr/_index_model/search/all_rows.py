@@ -134,16 +134,17 @@ class AllRows:
         wants_test = q < self._most or basis.is_linear or not self.is_independent
         stepper, schedule = Stepper(basis.is_linear and q == 1, 1.0), settings.PASSES
         hessian: Any = None
-        last, done, failures = None, 0, 0
+        last, done, failures, moves_link = None, 0, 0, True
         while True:
             done += 1
             wants_hessian = hessian is None or (not is_settled and done < 4)
             sums = self._sums(fit, wants_hessian, wants_test and done > 1)
-            if (
-                last
-                and failures < 2
-                and not sums.loss < last.loss + abs(last.loss) / 200 + fit.B.size
-            ):
+            has_risen = last and not sums.loss < last.loss + abs(last.loss) / 200 + fit.B.size
+            if last and has_risen and is_settled and moves_link:
+                # A few rows in the tails can throw the link's step, and the sample's link will do.
+                fit, moves_link = replace(fit, link=last.link), False
+                continue
+            if last and has_risen and failures < 2:
                 # The step overshot. Go back most of the way, and the second time all of it.
                 failures, share = failures + 1, 0.3 * (not failures)
                 coef = last.link.coef + share * (fit.link.coef - last.link.coef)
@@ -152,7 +153,7 @@ class AllRows:
                 continue
             hessian = hessian if sums.link_hessian is None else sums.link_hessian
             link, link_df = _improved(fit.link, hessian, sums.link_gradient)
-            last = replace(fit, loss=sums.loss)
+            link, last = link if moves_link else fit.link, replace(fit, loss=sums.loss)
             if done == 1 and not is_settled:
                 fit = replace(fit, link=link)
                 continue
