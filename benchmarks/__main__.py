@@ -1,4 +1,4 @@
-"""Print the hardware and every table of docs/benchmarks.md: `python -m benchmarks`."""
+"""Print the hardware and the timings that need no data files: `python -m benchmarks`."""
 
 import os
 import platform

@@ -141,7 +141,7 @@ TABLES = {
         suite_rows,
     ),
     "unseen": (
-        "Models that were not tuned on",
+        "The second set",
         ["model", "q", "FourierSDR", "csMAVE", "ratio", "right dimension"],
         unseen_rows,
     ),

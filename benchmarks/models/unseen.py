@@ -1,4 +1,4 @@
-"""Regressions that FourierSDR was not tuned on: new links, designs and sizes, with dense bases."""
+"""A second set of regressions: other links, designs and sizes, with dense bases."""
 
 from functools import cache
 
