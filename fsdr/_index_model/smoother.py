@@ -43,6 +43,11 @@ def inverse_root(matrix: Array) -> Array:
     return kernels().inverse_root(matrix)
 
 
+def detail_for(angles: Array) -> Array:
+    """How fine each index's bumps should be, against the first's: less so if it is less sure."""
+    return np.maximum((angles[0] + 1e-12) / (angles + 1e-12), 0.15) ** 0.4
+
+
 def _centres(points: Array, count: int) -> Array:
     """The most central point, then each the farthest from those before it."""
     first = np.einsum("ij,ij->i", points, points).round(9).argmin()

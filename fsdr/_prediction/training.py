@@ -13,11 +13,10 @@ from .._index_model import IndexModel
 from .._index_model.newton import Fit
 from .._index_model.outliers import Bounds
 from .._index_model.sample import Reading, Sample
-from .._index_model.smoother import Basis
+from .._index_model.smoother import Basis, detail_for
 
 Term = Callable[[Array, Array, Array], Any]  # of some rows' indices, y and weights
 MARGIN = 0.05  # of a range: how far beyond it a trend is followed
-LEAST_DETAIL = 0.15
 
 
 def widened(values: Array, share: Array | float = MARGIN) -> Array:
@@ -67,7 +66,7 @@ class Training:
             w = sample.w * w[rows] / sample.reading(sample.block)[2][rows]
             unbounded = replace(sample, X=X[rows], w=w, reading=reading)
         none = np.empty((0, 0))
-        return cls(data, sample, unbounded, units, none, none, none, none)
+        return cls(data, sample, unbounded, units, none, none, np.empty((2, 0)), none)
 
     def along(self, fit: Fit, q: int) -> "Training":
         """Seen through the fit's first q directions."""
@@ -131,5 +130,4 @@ class Training:
         """Bumps `zoom` times as many as the search lays out, or none at zero."""
         if not zoom or not self.q:
             return Basis.linear(self.q)
-        detail = np.maximum((self.angles[0] + 1e-12) / (self.angles + 1e-12), LEAST_DETAIL) ** 0.4
-        return Basis.curved(self.z, self.sample.n, detail, most, zoom)
+        return Basis.curved(self.z, self.sample.n, detail_for(self.angles), most, zoom)

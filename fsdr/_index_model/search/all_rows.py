@@ -118,7 +118,8 @@ class AllRows:
         mean_coef = basis.mean_coef(basis.at(sample.X @ fit.B), sample.X, sample.w)
         flags = wants_hessian, wants_test, not self.is_independent
         visit = _Pass(sample.reading, fit.B, fit.link, mean_coef, *flags)
-        sums = _Sums(*self._data.sum(visit, len(basis)))
+        # Blocks of four times the usual size, or the threads would mostly wait for the GIL.
+        sums = _Sums(*self._data.sum(visit, len(basis) // 4))
         self.outlying = sums.outlying
         self._advance(1)
         return sums

@@ -16,7 +16,7 @@ from ..newton import Fit, refine, refit_link
 from ..prior import Prior
 from ..products import gram
 from ..sample import Sample
-from ..smoother import Basis
+from ..smoother import Basis, detail_for
 from .residual_test import BUCKETS, Evidence, ResidualSums, buckets_of
 from .starts import peak_start, smooth_starts
 
@@ -151,8 +151,7 @@ class InSample:
         self, fit: Fit, source: Fit | None = None, is_linear: bool = False, zoom: float = 1
     ) -> Fit:
         """Turn to the principal axes and lay the bumps out again, keeping `source`'s link."""
-        source, turn, angles = source or fit, fit.axes, fit.angles
-        detail = np.maximum((angles[0] + 1e-12) / (angles + 1e-12), 0.15) ** 0.4
+        source, turn, detail = source or fit, fit.axes, detail_for(fit.angles)
         z = fit.indices(self.sample) @ turn
         values = source.link(source.indices(self.sample))
         link = self.laid_out(source.link, z, values, detail, is_linear, zoom)
