@@ -1,7 +1,7 @@
 """Checks on scalar arguments, each raising an error that names the argument."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -37,3 +37,8 @@ def check_seed(random_state: Any) -> int:
         return int.from_bytes(random_state.bytes(4))
     check_count("random_state", random_state, low=0)
     return int(random_state)
+
+
+def name_column(names: Sequence[str] | None, j: int, argument: str = "X") -> str:
+    """How an error message refers to a column."""
+    return f"Column {repr(names[j]) if names else j} of {argument}"

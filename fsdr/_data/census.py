@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.checks import name_column
 from .._core.reports import some_of
 from .._core.typing import Array
 from . import gaps
@@ -147,7 +148,7 @@ def learn_encoding(
     levels, observed, sample = source.sum(partial(_count, is_factor, size))
     factors, unused, found = {}, [], {}
     for j, totals in zip(np.flatnonzero(is_factor).tolist(), levels, strict=True):
-        column = f"Column {repr(names[j]) if names else j} of X"
+        column = name_column(names, j)
         sizes = totals.weights / weights.unit if weights.are_repeats else totals.rows
         listed = sizes if weights.kind == "counts" else totals.rows
         if not totals.is_declared and _is_identifier(totals, listed, column):

@@ -239,7 +239,8 @@ class Design:
         return rng.permuted(rounds, axis=1).ravel()[units.argsort()][codes]
 
 
-def _sum_by(keys: Array, values: Array) -> tuple[Array, Array]:
+def sum_by(keys: Array, values: Array) -> tuple[Array, Array]:
+    """The distinct keys, and the sum of each one's rows of `values`."""
     ordered = keys.argsort(kind="stable")
     distinct, starts = np.unique(keys[ordered], return_index=True)
     return distinct, np.add.reduceat(values[ordered], starts)
@@ -269,7 +270,7 @@ class ScoreSums:
             return cls(sums, block.variance_weights @ (scores * scores), None)
         if units is None:
             return cls(sums, kernels().gram(scores, scores, block.variance_weights), None)
-        units, parts = _sum_by(units, scores * block.w[:, None])
+        units, parts = sum_by(units, scores * block.w[:, None])
         return cls(sums, parts, units)._bounded()
 
     def _bounded(self, is_forced: bool = False) -> "ScoreSums":
@@ -279,7 +280,7 @@ class ScoreSums:
         # Random signs make the products of different units in one bucket cancel on average.
         codes = scramble(self.units, 1)
         signs = 1 - 2.0 * (codes >> np.uint64(63))
-        buckets, parts = _sum_by(codes % np.uint64(BUCKETS), self.parts * signs[:, None])
+        buckets, parts = sum_by(codes % np.uint64(BUCKETS), self.parts * signs[:, None])
         return ScoreSums(self.sums, parts, buckets, True)
 
     def __add__(self, other: "ScoreSums") -> "ScoreSums":
@@ -287,7 +288,7 @@ class ScoreSums:
             return ScoreSums(self.sums + other.sums, self.parts + other.parts, None)
         is_bucketed = self.is_bucketed or other.is_bucketed
         both = self._bounded(is_bucketed), other._bounded(is_bucketed)
-        units, parts = _sum_by(
+        units, parts = sum_by(
             np.concatenate([each.units for each in both]), np.vstack([each.parts for each in both])
         )
         return ScoreSums(self.sums + other.sums, parts, units, is_bucketed)._bounded()

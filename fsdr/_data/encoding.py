@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.checks import name_column
 from .._core.typing import Array
 from .cells import FIRST_CODE
 from .gaps import GapModel
@@ -110,7 +111,7 @@ class Encoding:
         for j, (texts, _) in (levels or {}).items():
             if texts and j not in self.factors and j not in self.unused:
                 raise TypeError(
-                    f"Column {repr(self.input_names[j]) if self.input_names else j} of X holds "
+                    f"{name_column(self.input_names, j)} holds "
                     f"text, such as {max(texts.items())[1]!r}, and it held numbers in the fit."
                 )
         X = self.expand(cells)

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from .._core.checks import name_column
 from .._core.typing import Array
 from . import sparse
 from .cells import read_cells
@@ -149,8 +150,7 @@ class Predictors:
         """Name a column for an error message."""
         if self.width == 1 and self.argument != "X":
             return self.argument
-        names = self.columns.names
-        return f"Column {repr(names[column]) if names else column} of {self.argument}"
+        return name_column(self.columns.names, column, self.argument)
 
     def _column(self, j: int, start: int, stop: int) -> tuple[Array, dict[float, str], bool]:
         series = self._frame.column(j) if self._frame else self._series

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from .._core.checks import check_choice
+from .._core.checks import check_choice, name_column
 from .._core.typing import Array
 from .cells import NUMBER, measurement_as_text
 from .census import learn_encoding
@@ -80,7 +80,7 @@ def _check_magnitudes(mean: Array, variance: Array, names: tuple[str, ...] | Non
     unusable = ~(size < np.inf) | ((size < SMALLEST_MAGNITUDE) & (size > 0))
     if np.count_nonzero(unusable):
         j = int(unusable.argmax())
-        column = "y" if j >= p else f"Column {repr(names[j]) if names else j} of X"
+        column = "y" if j >= p else name_column(names, j)
         raise ValueError(f"{column} is too large or too small to square in float64. Rescale it.")
 
 

@@ -138,13 +138,21 @@ class FourierSDR(Estimator):
         check_count("max_components", self.max_components, high=MAX_COMPONENTS)
         check_seed(self.random_state)
 
+    def _heeds_units(self, data: Dataset) -> bool:
+        return data.design.unit_kind != "rows"
+
+    def _may_screen(self, data: Dataset) -> bool:
+        return True
+
     def index_model(self, data: Dataset, advance: Advance = lambda steps: None) -> IndexModel:
         """Fit the index model. With the dimension given, groups and order play no part."""
         q, seed = self.n_components, check_seed(self.random_state)
         least, most = (0, self.max_components) if q == "auto" else (q, q)
-        if not least and data.design.unit_kind != "rows":
+        if heeds_units := not least and self._heeds_units(data):
             data.design.check_units(LEAST_UNITS, "Choosing the dimension")
-        return fit_index_model(data, least, most, self.targets_mean, seed, advance, not least)
+        return fit_index_model(
+            data, least, most, self.targets_mean, seed, advance, heeds_units, self._may_screen(data)
+        )
 
     def estimate(self, data: Dataset) -> Estimate:
         return self.describe(data, self.tracked_model(data))

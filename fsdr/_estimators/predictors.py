@@ -11,14 +11,13 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from .._core import threads
-from .._core.checks import check_positive, check_seed
-from .._core.progress import Advance, Progress
+from .._core.checks import check_positive
+from .._core.progress import Progress
 from .._core.typing import Array
 from .._data import Dataset, Predictors, Source, Table
 from .._data.predictors import is_dask
 from .._data.response import Labels, Numeric
 from .._data.rows import Rows, join
-from .._index_model import IndexModel, fit_index_model
 from .._prediction import scores
 from .._prediction.choice import related_by_chance
 from .._prediction.classes import Classes, fit_classes
@@ -27,7 +26,7 @@ from .._prediction.surface import Distribution
 from .._prediction.times import Times, fit_times
 from .._prediction.training import Training
 from .base import Estimate
-from .fourier_sdr import LEAST_UNITS, MAX_COMPONENTS, FourierSDR
+from .fourier_sdr import MAX_COMPONENTS, FourierSDR
 from .projection import project_few
 from .sklearn import SklearnPredictor
 
@@ -79,13 +78,8 @@ class FourierPredictor(FourierSDR, SklearnPredictor):
         """Whether new rows will come from new units. A sorted table is no sign of that."""
         return self.row_order == "series" or data.design.unit_kind == "groups"
 
-    def index_model(self, data: Dataset, advance: Advance = lambda steps: None) -> IndexModel:
-        q, seed = self.n_components, check_seed(self.random_state)
-        least, most = (0, self.max_components) if q == "auto" else (q, q)
-        if heeds_units := not least and self._heeds_units(data):
-            data.design.check_units(LEAST_UNITS, "Choosing the dimension")
-        may_screen = data.is_wide or data.rank > UNSCREENED_COLUMNS
-        return fit_index_model(data, least, most, False, seed, advance, heeds_units, may_screen)
+    def _may_screen(self, data: Dataset) -> bool:
+        return data.is_wide or data.rank > UNSCREENED_COLUMNS
 
     def _own_attributes(self, data: Dataset) -> dict[str, Any]:
         return {}

@@ -50,10 +50,6 @@ class IndexModel:
         return self.fit.link
 
 
-def _is_simple(fit: Fit) -> bool:
-    return fit.q == 1 and fit.link.basis.is_linear
-
-
 def _stands(moves: Moves, plain: Fit | None, least: int, level: float) -> bool:
     """Whether least squares on y's own scale finds a clear index, and leaves nothing to explain."""
     if plain is None or least > 1 or plain.loss > -2 * settings.CLEAR_GAIN:
@@ -126,14 +122,14 @@ def fit_index_model(
             level = np.inf
         is_faint = fit is None or fit.loss > -4 * settings.CLEAR_GAIN
         fit = moves.first() if fit is None or is_faint else moves.adopt(fit)
-        plain = moves.plain(fit) if _is_simple(fit) else None
+        plain = moves.plain(fit) if fit.is_simple else None
         if not _stands(moves, plain, least, min(level, settings.SEARCH_LEVEL)):
             fit = grow(moves, fit, least * is_last, most, level, gains)
             fit = moves.finish(fit) if rows is sample else fit
             # A curve may only be mending what the ranks lost of an almost exact line.
             is_better = plain and fit.q == 1 and plain.loss < fit.loss
             if not (
-                _is_simple(fit) or (is_better and _stands(moves, plain, least, settings.LEVEL / 10))
+                fit.is_simple or (is_better and _stands(moves, plain, least, settings.LEVEL / 10))
             ):
                 plain = None
         advance(1)
@@ -146,7 +142,7 @@ def fit_index_model(
         plain = plain and passes.adopt(plain)
         if not _stands(passes, plain, least, settings.LEVEL):
             fit = grow(passes, passes.adopt(fit), least, most, settings.LEVEL, gains)
-            plain = plain if _is_simple(fit) else None
+            plain = plain if fit.is_simple else None
         fit, outlying = plain or fit, passes.outlying
     q = fit.q if least or _depends(moves, fit) else 0
     fit = replace(fit, B=moves.without_harmful_noise(fit, data))

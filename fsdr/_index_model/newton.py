@@ -42,6 +42,11 @@ class Fit:
     def q(self) -> int:
         return self.B.shape[1]
 
+    @property
+    def is_simple(self) -> bool:
+        """Whether it has one index and a linear link."""
+        return self.q == 1 and self.link.basis.is_linear
+
     def indices(self, sample: Sample) -> Array:
         """The sample's held-out indices."""
         return sample.X @ self.B - self.offset
@@ -201,7 +206,7 @@ def refine(sample: Sample, fit: Fit, schedule: Schedule) -> Fit:
     # A start may have been fitted to these rows without shrinkage.
     zeros, unseen_df = np.zeros((len(sample.w), q)), p * q * (np.ndim(fit.offset) == 0)
     fit, variance = replace(fit, offset=zeros + fit.offset), zeros.T
-    stepper = Stepper(basis.is_linear and q == 1, settings.FIRST_STEP)
+    stepper = Stepper(fit.is_simple, settings.FIRST_STEP)
     best, failures, stalls, pools = None, 0, 0, sample.reading.pools
     for done in range(1, schedule.most + 1):
         z = fit.indices(sample)

@@ -147,9 +147,11 @@ class Prior:
         prior = Prior(prior.precision / slack, prior.shift / slack, self.is_learnt, self.learns)
         sweeps = (1 if self.is_learnt else _FIRST_SWEEPS) if self.learns else 0
         if self.learns and not self.precision.any():
-            prior, sweeps = Prior.ridge(B, gradient, hessian), 2
-        if pools and self.learns and not self.precision.any():
-            prior = Prior(1 / (B * B + 0.1 / information), np.zeros(B.shape))
+            sweeps = 2
+            if pools:
+                prior = Prior(1 / (B * B + 0.1 / information), np.zeros(B.shape))
+            else:
+                prior = Prior.ridge(B, gradient, hessian)
         while True:
             diagonal[:] = information + prior.precision
             root = inverse_root(hessian)

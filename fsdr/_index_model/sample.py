@@ -114,6 +114,20 @@ class Sample:
         units = self.block.units
         return None if units is None else units[self.positions]
 
+    @property
+    def unit_codes(self) -> Array:
+        """The same, numbered from 0, for a sample that has units."""
+        assert self.units is not None
+        return np.unique(self.units, return_inverse=True)[1]
+
+    def deflated(self, scores: Array) -> "Sample":
+        """With weights divided by the factor by which the units inflate these scores' variance."""
+        pulls = scores * self.w
+        between = np.square(np.bincount(self.unit_codes, pulls)).sum()
+        effect = max(between / (pulls @ pulls + 1e-300), 1)
+        reading = replace(self.reading, evidence=self.reading.evidence / effect)
+        return replace(self, w=self.w / effect, reading=reading)
+
     @cached_property
     def restraint(self) -> Array:
         """A prior precision on B that keeps the indices of high-leverage rows within reason.
@@ -179,8 +193,7 @@ def _bulk_whitening(data: Dataset, X: Array, w: Array) -> Whitening:
     if data.rank < np.count_nonzero(everything.scale):
         # A row that dwarfs the rest in several columns makes those columns look collinear.
         bulk = Whitening.of(moments.mean, covariance, data.tolerance)
-        inflation = bulk.matrix[bulk.kept, np.arange(bulk.rank)] * bulk.scale[bulk.kept]
-        distinct = bulk.kept[np.abs(inflation) < CLEARLY_DISTINCT]
+        distinct = bulk.kept[bulk.inflation() < CLEARLY_DISTINCT**2]
         masked = np.setdiff1d(distinct, everything.kept)
         if len(distinct) > data.rank and (everything.scale > 1e3 * bulk.scale)[masked].any():
             raise ValueError(

@@ -202,7 +202,7 @@ class ScoreTest:
         least = 0.0 if is_row and is_plain and not is_mean else 1.0
         units = data.design.n_units
         fitted = 1 if is_row else units / max(units - 1 - q * rank, units / 2)
-        self._most_df = max(units - 1 - is_row * q * rank, 2) if is_row else units - 1
+        self._most_df = max(units - 1 - q * rank, 2) if is_row else units - 1
 
         turned = (root.reshape(-1, rank) @ contrasts.T).reshape(q * rank, -1)
         inverse = root.T @ turned

@@ -32,17 +32,6 @@ def derivative_sums(link: Link, z: Array, y: Array, w: Array) -> tuple[Any, ...]
     return w @ found.loss, (found.score * w) @ terms, found.hessian(terms, w)
 
 
-def _relearnt(link: Link, covariances: Array) -> tuple[Link, float]:
-    """The link under updated penalties, and its degrees of freedom."""
-    strengths, total = link.strengths.copy(), 0.0
-    for shared in link.family.sharing:
-        coef, covariance = link.coef[shared], covariances[shared].mean(axis=0)
-        strengths[shared], df = link.basis.relearn(strengths[shared.start], covariance, coef)
-        total += df * len(coef)
-    strengths[:, 1:] = np.maximum(strengths[:, 1:], LEAST_STRENGTH)
-    return replace(link, strengths=strengths), total
-
-
 def _objective(link: Link, loss: float) -> float:
     pulls = link.basis.penalty(link.strengths) @ link.coef[:, :, None]
     return loss + float(np.vdot(pulls, link.coef)) / 2
@@ -55,7 +44,8 @@ def fit_link(rows: Training, link: Link) -> Fitted:
     for _ in range(MOST_STEPS):
         step, covariances, size = link.newton_step(hessian, gradient)
         moved = replace(link, coef=link.coef + step)
-        relearnt, df = _relearnt(moved, covariances)
+        strengths, dfs = moved.next_strengths(covariances, LEAST_STRENGTH)
+        df = dfs.sum()
         if size < 0.3 + 0.1 * df and abs(df - earlier) < 0.1 + 0.03 * df:
             link, loss = moved, loss + np.vdot(step, np.tensordot(hessian, step) / 2 - gradient)
             break
@@ -68,7 +58,7 @@ def fit_link(rows: Training, link: Link) -> Fitted:
             break
         link, (loss, gradient, hessian) = trial, sums
         if length == 1 and size < 5 + 0.1 * abs(loss):
-            link, earlier = replace(link, strengths=relearnt.strengths), df
+            link, earlier = replace(link, strengths=strengths), df
     if rows.sample is not rows.unbounded and not rows.reads_all:
         found = link.family.derivatives(link(rows.z), link.family.encode(rows.sample.y))
         loss = rows.unbounded.w @ found.loss

@@ -30,14 +30,6 @@ def _on_block(term: Term, reading: Reading, B: Array, box: Array, block: Block) 
     return term(np.clip(X @ B, *box), y, w)
 
 
-def _design_effect(model: IndexModel, units: Array) -> float:
-    """How many rows of one unit it takes to say as much as an independent one."""
-    sample, family = model.sample, model.link.family
-    values = model.link(model.fit.indices(sample))
-    pulls = family.derivatives(values, sample.encoded(family)).score[0] * sample.w
-    return max(np.square(np.bincount(units, pulls)).sum() / (pulls @ pulls + 1e-300), 1)
-
-
 @dataclass(frozen=True)
 class Training:
     data: Dataset
@@ -54,10 +46,9 @@ class Training:
     def of(cls, data: Dataset, model: IndexModel, heeds_units: bool) -> "Training":
         sample, units = model.sample, None
         if heeds_units and sample.units is not None:
-            units = np.unique(sample.units, return_inverse=True)[1]
-            effect, reading = _design_effect(model, units), sample.reading
-            reading = replace(reading, evidence=reading.evidence / effect)
-            sample = replace(sample, w=sample.w / effect, reading=reading)
+            family, values = model.link.family, model.link(model.fit.indices(sample))
+            scores = family.derivatives(values, sample.encoded(family)).score[0]
+            units, sample = sample.unit_codes, sample.deflated(scores)
         unbounded = sample
         if sample.outlying.count:
             far = np.full(len(sample.reading.bounds.low), np.inf)

@@ -93,18 +93,24 @@ class Link:
             covariances = columns.transpose(0, 2, 1) @ columns
         return step, covariances, float(np.vdot(step, gradient))
 
-    def relearnt(self, covariances: Any) -> tuple["Link", Array]:
-        """The link with updated penalties, and the degrees of freedom of each shared group."""
-        family, strengths, dfs = self.family, self.strengths.copy(), []
-        for shared in family.sharing:
+    def next_strengths(self, covariances: Any, least: float) -> tuple[Array, Array]:
+        """Updated penalties, at least `least`, and the degrees of freedom of each shared group."""
+        strengths, dfs = self.strengths.copy(), []
+        for shared in self.family.sharing:
             coef, own = self.coef[shared], covariances[shared]
             covariance = own[0] if len(own) == 1 else own.mean(axis=0)
             strengths[shared], df = self.basis.relearn(strengths[shared.start], covariance, coef)
             dfs.append(df * len(coef))
-        strengths[:, 1:] = np.maximum(strengths[:, 1:], family.least_strength)
+        strengths[:, 1:] = np.maximum(strengths[:, 1:], least)
+        return strengths, np.array(dfs)
+
+    def relearnt(self, covariances: Any) -> tuple["Link", Array]:
+        """The link under those penalties as the search bounds them, and the degrees of freedom."""
+        family = self.family
+        strengths, dfs = self.next_strengths(covariances, family.least_strength)
         # The leading slope never drops out, or a faint direction could not move.
         strengths[family.sharing[0], 1] = min(strengths[0, 1], 1)
-        return Link(family, self.basis, self.coef, strengths), np.array(dfs)
+        return Link(family, self.basis, self.coef, strengths), dfs
 
 
 class Refit(NamedTuple):

@@ -103,7 +103,6 @@ class AllRows:
     def __init__(self, data: Dataset, in_sample: InSample, most: int, advance: Advance) -> None:
         self._data, self._in_sample, self._most, self._advance = data, in_sample, most, advance
         self._tests: dict[Fit, Evidence] = {}
-        self._plain: Fit | None = None
         self.outlying = in_sample.sample.outlying
 
     @property
@@ -133,7 +132,7 @@ class AllRows:
         """Unless the sample has settled the link, it moves once before B does."""
         sample, basis, (p, q) = self._in_sample.sample, fit.link.basis, fit.B.shape
         wants_test = q < self._most or basis.is_linear or not self.is_independent
-        stepper, schedule = Stepper(basis.is_linear and q == 1, 1.0), settings.PASSES
+        stepper, schedule = Stepper(fit.is_simple, 1.0), settings.PASSES
         hessian: Any = None
         last, done, failures, moves_link = None, 0, 0, True
         while True:

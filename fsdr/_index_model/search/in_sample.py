@@ -8,6 +8,7 @@ from scipy.special import betainc
 
 from ..._core.typing import Array
 from ..._data import Dataset
+from ..._data.design import sum_by
 from .. import settings
 from ..families.base import Family, Link
 from ..families.least_squares import LeastSquares
@@ -34,7 +35,7 @@ class InSample:
 
     def __init__(self, sample: Sample, families: list[Family], heeds_units: bool) -> None:
         self.sample, self.families, self.heeds_units = sample, families, heeds_units
-        self._unblurred, self._settled = sample, None
+        self._unblurred = sample
 
     @property
     def is_independent(self) -> bool:
@@ -81,12 +82,10 @@ class InSample:
         """By how much the units inflate the variance of the residuals' products with X."""
         sample, Z = self.sample, self.sample.Z
         assert sample.units is not None
-        order = sample.units.argsort()
-        starts = np.unique(sample.units[order], return_index=True)[1]
         between = within = 1e-300
         for residuals in self._residuals(fit) * sample.w:
-            scores = (Z * residuals[:, None])[order]
-            between += np.square(np.add.reduceat(scores, starts)).sum()
+            scores = Z * residuals[:, None]
+            between += np.square(sum_by(sample.units, scores)[1]).sum()
             within += np.square(scores).sum()
         return max(between / within, 1)
 
@@ -99,8 +98,8 @@ class InSample:
         else:
             residuals, axes = self._residuals(fit), self.whitened(fit.B)
         buckets = buckets_of(None, np.arange(len(w)))
-        if self.heeds_units and sample.units is not None:
-            buckets = np.unique(sample.units, return_inverse=True)[1] % BUCKETS
+        if not self.is_independent:
+            buckets = sample.unit_codes % BUCKETS
         sums = ResidualSums.of(residuals, sample.Z, sample.X, axes, w, buckets)
         return sums.evidence(sample.reading.root)
 
@@ -249,8 +248,7 @@ class InSample:
         ):
             return fit.B
         inflation = data.whitening.scale[reading.columns] / reading.scale
-        is_faint = np.einsum("ja,ab,jb->j", fit.B, fit.information, fit.B) < 9
-        is_harmful = is_faint & (inflation > 100)
+        is_harmful = (fit.sizes < 9) & (inflation > 100)
         return fit.B if is_harmful.all() else fit.B * ~is_harmful[:, None]
 
     def curve(self, fit: Fit, evidence: Evidence) -> Fit:

@@ -35,12 +35,6 @@ STAGES = 4  # of a ridge fit that leads
 LEADING_SHARE = 0.25  # of an index's variance, from which its ridge fits lead
 
 
-def _design_effect(sample: Sample, units: Array) -> float:
-    """By how much the units inflate a score's variance, were each column constant within them."""
-    pulls = sample.T[:, 0] * sample.w
-    return max(float(np.square(np.bincount(units, pulls)).sum() / (pulls @ pulls)), 1)
-
-
 def _is_discriminant(fit: Fit) -> bool:
     return fit.link.basis.is_linear and fit.link.family.has_linear_planes
 
@@ -58,10 +52,7 @@ class Screening:
             raise self._too_many(least)
         self._families = families_for(base.targets, base.y, base.w)
         if heeds_units and base.units is not None:
-            self._units = np.unique(base.units, return_inverse=True)[1]
-            effect = _design_effect(base, self._units)
-            reading = replace(base.reading, evidence=base.reading.evidence / effect)
-            base = replace(base, w=base.w / effect, reading=reading)
+            self._units, base = base.unit_codes, base.deflated(base.T[:, 0])
         self._base = base
         self._size = min(max(n // ROWS_PER_COLUMN, 2), int(np.clip(MOST_CELLS // n, *MOST_COLUMNS)))
         self._luck = np.log(self._passes.n_columns)  # what the best of the idle columns gains
@@ -327,7 +318,7 @@ class Screening:
     def finish(self, fit: Fit) -> tuple[Fit, Sample]:
         """Try the other families, converge, and fit the link at the final B."""
         moves = self._moves(self._tables[fit])
-        plain = moves.plain(fit) if fit.q == 1 and fit.link.basis.is_linear else None
+        plain = moves.plain(fit) if fit.is_simple else None
         if plain and self._tables[fit].ridges:  # which should be fitted on y's own scale too
             plain = self.settle(self._noted(plain, self._tables[fit]))
             moves = self._moves(self._tables[plain])
