@@ -19,6 +19,7 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 
 import fsdr
+from benchmarks.index_model.accuracy import geometric_mean
 from benchmarks.models import survival_suite, unseen
 from benchmarks.models.tables import frames
 from benchmarks.timing import duration, print_table, race, ratio
@@ -79,10 +80,6 @@ def peer_figures(X, y, train, test):
     if is_labels:
         return [*losses, np.nan]
     return [*losses, interval_figures(conformal_boosting(old, y[train], new), y[test])[1]]
-
-
-def geometric_mean(values):
-    return float(np.exp(np.mean(np.log(values))))
 
 
 def real(folder, seed=1):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.linear_model import LassoCV, LogisticRegressionCV, RidgeCV
 from sklearn.model_selection import GridSearchCV, KFold
@@ -34,10 +34,6 @@ PENALTIES = np.logspace(-3, 6, 40)
 def timed(function, *arguments):
     start = time.process_time()
     return function(*arguments), time.process_time() - start
-
-
-def geometric_mean(values):
-    return np.exp(np.log(values).mean(axis=0))
 
 
 def suite(folder):
@@ -74,7 +70,7 @@ def suite(folder):
                 f"{row[5]:.0f}x",
                 f"{row[6]:.1f}x",
             ]
-            for label, row in zip(labels, [*rows, geometric_mean(rows)], strict=True)
+            for label, row in zip(labels, [*rows, stats.gmean(rows)], strict=True)
         ),
     )
 
@@ -169,7 +165,7 @@ def real(folder):
         shown += [f"{min(peers[3:]):.3f}" if peers[3:] else ""]
         rows.append([name, *shown, *(f"{x:.2f}" for x in ratios[-1])])
     if rows:
-        rows.append(["Geometric mean", *[""] * 5, *(f"{x:.2f}" for x in geometric_mean(ratios))])
+        rows.append(["Geometric mean", *[""] * 5, *(f"{x:.2f}" for x in stats.gmean(ratios))])
     headings = "fsdr", "Ridge", "Lasso", "PLS", "Logistic", "fsdr / best of three", "of all"
     print_table("Held-out 1 - R^2", ["Table", *headings], rows)
 
