@@ -280,3 +280,15 @@ def test_refusals():
 
 def test_a_smooth_spectrum_of_few_rows_keeps_its_second_direction():
     assert np.mean([rules.loss("spectra", seed) for seed in range(4)]) < 0.05
+
+
+@pytest.mark.parametrize("seed", [0, 5])
+def test_faint_bands_of_a_smooth_spectrum_are_not_screened_out(seed):
+    rng, orders = np.random.default_rng(seed), np.arange(20)
+    amounts = rng.standard_normal((160, 20))
+    X = (amounts * 0.4**orders) @ np.cos(orders[:, None] * np.linspace(0, np.pi, 100))
+    X += 1e-5 * rng.standard_normal(X.shape)
+    u, v = indices = np.array([np.ones(10), np.resize([1, -1], 10)]) @ amounts[:, :10].T / 3
+    projected = F().fit_transform(X, u + v * v / 4 + rng.standard_normal(160) / 20)
+    assert projected.shape == (160, 2)
+    assert error(projected.T, indices - indices.mean(axis=1, keepdims=True)) < 0.12
