@@ -1,15 +1,17 @@
 """Stored models load in later releases, under either backend and either major version of NumPy.
 
-tests/golden/format1 holds pickles that fsdr 0.1.0 wrote, each beside its projections. Never
-rewrite them.
+tests/golden/format1 and format2 hold pickles that fsdr 0.1.0 and 0.2.0 wrote, each beside its
+answers. Never rewrite them.
 """
 
+import gzip
 import io
 import pickle
 import subprocess
 import sys
 from pathlib import Path
 
+import frozen_inputs
 import numpy as np
 import pytest
 from every_estimator import every_estimator
@@ -19,6 +21,7 @@ import fsdr
 from fsdr._core import stored
 
 FROZEN = Path(__file__).parents[1] / "golden" / "format1"
+FORMAT_2 = pickle.loads(gzip.decompress((FROZEN.parent / "format2/models.pkl.gz").read_bytes()))
 METHODS = ["FourierSDR", "FC", "FM", "SIR", "SAVE", "DR", "PHD", "IHT"]
 TABLE = np.loadtxt(FROZEN.parent / "sample.csv", delimiter=",", skiprows=1)
 X, Y = TABLE[:, :-1], TABLE[:, -1]
@@ -118,3 +121,28 @@ def test_a_newer_format_is_refused(monkeypatch):
         pickled = pickle.dumps(fsdr.SIR())
     with pytest.raises(ValueError, match="format 99.*Upgrade"):
         pickle.loads(pickled)
+
+
+@pytest.mark.filterwarnings("ignore:The fit found no direction")
+@pytest.mark.parametrize("kind", frozen_inputs.KINDS)
+def test_format_2_gives_the_answers_that_it_gave(kind):
+    models = {name: each for (name, own), each in FORMAT_2.items() if own == kind}
+    assert models
+    for name, (pickled, expected) in models.items():
+        _, y, _, rows = frozen_inputs.inputs(kind, name)
+        model = pickle.loads(pickled)
+        assert name in str(model.summary())
+        for each in model, pickle.loads(pickle.dumps(model)):
+            found = frozen_inputs.answers(each, rows, y)
+            for method, values in expected.items():
+                if np.asarray(values).dtype.kind == "U":
+                    assert list(found[method]) == values
+                else:  # float32 in, float32 out: its last bit may differ between processors
+                    is_single = found[method].dtype == np.float32
+                    assert_allclose(found[method], values, 1e-6 * is_single, 1e-10, err_msg=name)
+
+
+def test_format_2_keeps_the_settings_of_unfitted_models():
+    for (name, kind), (pickled, _) in FORMAT_2.items():
+        if kind == "unfitted":
+            assert pickle.loads(pickled).get_params() == getattr(fsdr, name)().get_params()
