@@ -23,7 +23,7 @@ from benchmarks.index_model.accuracy import geometric_mean
 from benchmarks.models import survival_suite, unseen
 from benchmarks.models.tables import frames
 from benchmarks.timing import duration, print_table, race, ratio
-from fsdr._prediction.scores import concordance
+from fsdr._model.predict.scores import concordance
 
 
 def splits(n, seed):

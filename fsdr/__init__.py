@@ -6,7 +6,7 @@ from ._backend import backend_info as backend_info
 from ._backend import use_backend as use_backend
 from ._candidates.voronoi import voronoi_weights as voronoi_weights
 from ._core import stored as _stored
-from ._data.response import censored as censored
+from ._data.reading.response import censored as censored
 from ._estimators.fourier import FC as FC
 from ._estimators.fourier import FM as FM
 from ._estimators.fourier_sdr import FourierSDR as FourierSDR

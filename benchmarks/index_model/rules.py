@@ -19,9 +19,10 @@ import fsdr
 from benchmarks.index_model.accuracy import geometric_mean, rotated
 from benchmarks.models import suite, survival_suite, unseen
 from benchmarks.timing import print_table
-from fsdr._index_model import settings, smoother
-from fsdr._index_model.search import in_sample, starts
-from fsdr._index_model.search.in_sample import InSample
+from fsdr._model import settings
+from fsdr._model.search import in_sample, starts
+from fsdr._model.search.in_sample import InSample
+from fsdr._model.terms import bumps as smoother
 
 
 def _no_start(sample, *_):

@@ -9,8 +9,8 @@ import numpy as np
 from .._backend import kernels
 from .._core.typing import Array
 from .._data import Block, Dataset
-from .._data.moments import centre
-from .._data.response import Labels
+from .._data.encoding.moments import centre
+from .._data.reading.response import Labels
 
 MAX_RESPONSE_COLUMNS = 6  # two cuts of each already make 64 slices
 MAX_MOMENT_CELLS = 1 << 27  # second moments of all slices

@@ -9,8 +9,8 @@ import numpy as np
 from .._core import threads
 from .._core.checks import check_count, check_positive, check_seed
 from .._core.typing import Array
-from .._data import Predictors, Whitening
-from .._data.moments import Moments
+from .._data import InputMatrix, Whitening
+from .._data.encoding.moments import Moments
 
 TREE_RANK = 6  # up to here a k-d tree finds neighbours faster than comparing all pairs
 MAX_DRAWS, MAX_PAIRS = 10**9, 10**11  # the pairs of rows and draws take a minute at p = 10
@@ -88,7 +88,7 @@ def voronoi_weights(
     200
     """
     check_positive("spread", spread)
-    seed, table = check_seed(random_state), Predictors(X)
+    seed, table = check_seed(random_state), InputMatrix(X)
     n = table.length
     if n < 2:
         raise ValueError(f"X has {n} row(s), and weighting needs at least 2.")

@@ -1,9 +1,10 @@
 """From the caller's tables to validated, whitened blocks of rows."""
 
 from .dataset import Block, Dataset
-from .design import Design, ScoreSums
-from .predictors import Predictors
-from .reduction import Whitening
+from .design.units import Design
+from .encoding.whitening import Whitening
+from .reading.matrix import InputMatrix
+from .sandwich import ScoreSums
 from .sources import source_of
 from .sources.chunks import Chunks
 from .sources.table import Source, Table
@@ -14,7 +15,7 @@ __all__ = [
     "Chunks",
     "Dataset",
     "Design",
-    "Predictors",
+    "InputMatrix",
     "ScoreSums",
     "Source",
     "Table",

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from .._core.typing import Array
-from .design import Design, UnitsUnknown
-from .encoding import Encoding, Predictor
-from .moments import Moments
-from .reduction import Whitening
-from .response import Response
-from .rows import Rows
-from .sampling import Boost, by_content, by_position, draw
+from .design.sampling import Boost, by_content, by_position, draw
+from .design.units import Design, UnitsUnknown
+from .encoding.columns import Encoding, Predictor
+from .encoding.moments import Moments
+from .encoding.whitening import Whitening
+from .reading.response import Response
+from .reading.rows import Rows
 from .sources.table import Held, Source, Table
 
 
@@ -166,29 +166,6 @@ class Dataset:
         """The same rows in memory, which takes O(n p) of it."""
         rows = self.sample(self.n_rows)._rows
         return replace(self, source=Held(rows, self.response.kind))
-
-    def without_copies(self) -> "Dataset":
-        """The same, but the first of some copies of one observation has the weight of them all."""
-        if (
-            self.design.unit_kind != "rows"
-            or not self.in_memory
-            or self.design.n_units >= self.n_rows
-        ):
-            return self
-        codes, weights = self.design.unit_codes, np.zeros(self.n_rows)
-        weights[np.unique(codes, return_index=True)[1]] = np.bincount(codes, self.whole.w)
-        return self.reweighted(weights)
-
-    def reweighted(self, weights: Array) -> "Dataset":
-        """The rows of `whole` under other weights, such as a resample's, whitened afresh.
-
-        Each keeps its unit and its gaps.
-        """
-        from .surveying import resurvey
-
-        whole, w = self.whole, np.asarray(weights, np.float64)
-        rows = Rows(whole.X, whole.y, w, np.arange(len(w)), whole.units, whole.missing)
-        return resurvey(self, Held(rows, self.response.kind))
 
 
 def check_within_rank(n_components: int, data: Dataset) -> None:

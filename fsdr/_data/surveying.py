@@ -8,20 +8,20 @@ import numpy as np
 
 from .._core.checks import check_choice, name_column
 from .._core.typing import Array
-from .cells import NUMBER, measurement_as_text
-from .census import learn_encoding
 from .dataset import Dataset
-from .design import Design, GroupCount
-from .encoding import Encoding
-from .gaps import GapModel
-from .moments import Moments
-from .predictors import WHITENED_COLUMNS, WIDE_COLUMNS
-from .reduction import COLLINEAR_VARIANCE, Whitening, spread
-from .response import Censored, ClassTotals, Labels, Numeric, Response
-from .rounding import FewRows, rounding_variance
-from .rows import Rows
-from .sources.table import Source, Table
-from .weights import Weights, WeightTotals, read_weights
+from .design.units import Design, GroupCount
+from .design.weights import Weights, WeightTotals, read_weights
+from .encoding.census import learn_encoding
+from .encoding.columns import Encoding
+from .encoding.gaps import GapModel
+from .encoding.moments import Moments
+from .encoding.rounding import FewRows, rounding_variance
+from .encoding.whitening import COLLINEAR_VARIANCE, Whitening, spread
+from .reading.cells import NUMBER, measurement_as_text
+from .reading.matrix import WHITENED_COLUMNS, WIDE_COLUMNS
+from .reading.response import Censored, ClassTotals, Labels, Numeric, Response
+from .reading.rows import Rows
+from .sources.table import Held, Source, Table
 
 # Below this magnitude the square of a column's spread underflows.
 SMALLEST_MAGNITUDE = 1e-140
@@ -290,3 +290,23 @@ def resurvey(data: Dataset, source: Source) -> Dataset:
     return _dataset(
         source, Tally(*found[1]), weights, data.ddof, "independent", data.encoding, data.tolerance
     )
+
+
+def reweighted(data: Dataset, weights: Array) -> Dataset:
+    """The rows of `data.whole` under other weights, such as a resample's, whitened afresh.
+
+    Each keeps its unit and its gaps.
+    """
+    whole, w = data.whole, np.asarray(weights, np.float64)
+    rows = Rows(whole.X, whole.y, w, np.arange(len(w)), whole.units, whole.missing)
+    return resurvey(data, Held(rows, data.response.kind))
+
+
+def without_copies(data: Dataset) -> Dataset:
+    """The same rows, but the first of some copies of one observation has the weight of them all."""
+    design = data.design
+    if design.unit_kind != "rows" or not data.in_memory or design.n_units >= data.n_rows:
+        return data
+    codes, weights = design.unit_codes, np.zeros(data.n_rows)
+    weights[np.unique(codes, return_index=True)[1]] = np.bincount(codes, data.whole.w)
+    return reweighted(data, weights)

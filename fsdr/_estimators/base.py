@@ -13,12 +13,12 @@ from .._core import threads
 from .._core.checks import check_count
 from .._core.stored import Stored
 from .._core.typing import Array
-from .._data import Chunks, Dataset, Predictors, Source, Whitening, source_of, survey
+from .._data import Chunks, Dataset, InputMatrix, Source, Whitening, source_of, survey
 from .._data.dataset import check_within_rank as check_within_rank
-from .._data.encoding import Encoding
-from .._data.gaps import GapModel
-from .._data.predictors import Columns, is_dask, is_frame
-from .._data.response import Labels, Numeric
+from .._data.encoding.columns import Encoding
+from .._data.encoding.gaps import GapModel
+from .._data.reading.matrix import Columns, is_dask, is_frame
+from .._data.reading.response import Labels, Numeric
 from .._data.surveying import LEVEL_ROWS
 from .projection import as_frame, check_same_columns, project_blocks, project_few
 from .sklearn import SklearnTransformer
@@ -261,7 +261,7 @@ class Estimator(SklearnTransformer, Stored):
         block has no gaps. An X without rows has no blocks.
         """
         encoding, components = self.encoding(), self.components_[chosen]
-        table = X if isinstance(X, Predictors) else Predictors(X)
+        table = X if isinstance(X, InputMatrix) else InputMatrix(X)
         self._check_columns(table.columns)
         for projected, gaps in project_blocks(table, encoding, self.mean_, self.scale_, components):
             if gaps is None or not with_covariance:
@@ -271,7 +271,7 @@ class Estimator(SklearnTransformer, Stored):
 
     def project(self, output: str, X: Any, chosen: Any = slice(None)) -> Any:
         """`transform` for rows in memory, on the `chosen` directions and in a given container."""
-        table, start = Predictors(X), 0
+        table, start = InputMatrix(X), 0
         projected = np.empty((table.length, len(self.components_[chosen])), table.output_dtype)
         with threads.budget(1):
             for block, _ in self.projections(table, chosen, with_covariance=False):
@@ -307,7 +307,7 @@ class Estimator(SklearnTransformer, Stored):
         q = self.n_components_
         if q == 0 and np.shape(X)[1:] == (0,):
             return np.tile(self.mean_, (len(X), 1))
-        table = Predictors(X)
+        table = InputMatrix(X)
         if table.width != q:
             raise ValueError(f"X has {table.width} columns, and the fit has {q} direction(s).")
         # The covariances of the projections with the columns, up to a factor in each row.

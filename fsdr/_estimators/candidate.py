@@ -10,6 +10,7 @@ from .._candidates import Influence
 from .._core.checks import check_count
 from .._core.typing import Array
 from .._data import Block, Dataset, Source, Table
+from .._data.surveying import reweighted
 from .base import Estimate, Estimator, check_within_rank
 
 # A direction is weak unless its eigenvalue is this many times the next one left out.
@@ -111,7 +112,7 @@ class CandidateEstimator(Estimator):
         directions = np.zeros((len(counts), data.rank, q))
         for b, weights in enumerate(counts):
             try:
-                resample = data.reweighted(weights)
+                resample = reweighted(data, weights)
                 vectors = self.eigen(self.candidate_matrix(resample))[1][:, :q]
             except ValueError:  # it drew a constant y, or too few distinct rows
                 continue

@@ -8,10 +8,10 @@ from .._core.checks import check_choice, check_count, check_seed
 from .._core.progress import Advance, Progress, track
 from .._core.typing import Array
 from .._data import Dataset, Whitening
-from .._index_model import IndexModel, fit_index_model, settings
-from .._index_model.outliers import Outlying
-from .._index_model.resampling import resampled_directions
-from .._index_model.wide.working import WideReading
+from .._model import IndexModel, fit_index_model, settings
+from .._model.resampling import resampled_directions
+from .._model.rows.outliers import Outlying
+from .._model.wide.working import WideReading
 from .base import Estimate, Estimator
 
 MAX_COMPONENTS = 30

@@ -9,8 +9,8 @@ from .._backend import kernels
 from .._candidates import Influence
 from .._core.typing import Array
 from .._data import Block, Dataset
-from .._data.moments import centre
-from .._data.response import Labels
+from .._data.encoding.moments import centre
+from .._data.reading.response import Labels
 from .base import Estimate, check_within_rank
 from .candidate import (
     CandidateEstimator,

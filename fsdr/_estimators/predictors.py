@@ -14,17 +14,17 @@ from .._core import threads
 from .._core.checks import check_positive
 from .._core.progress import Progress
 from .._core.typing import Array
-from .._data import Dataset, Predictors, Source, Table
-from .._data.predictors import is_dask
-from .._data.response import Labels, Numeric
-from .._data.rows import Rows, join
-from .._prediction import scores
-from .._prediction.choice import related_by_chance
-from .._prediction.classes import Classes, fit_classes
-from .._prediction.numbers import Numbers, fit_numbers
-from .._prediction.surface import Distribution
-from .._prediction.times import Times, fit_times
-from .._prediction.training import Training
+from .._data import Dataset, InputMatrix, Source, Table
+from .._data.reading.matrix import is_dask
+from .._data.reading.response import Labels, Numeric
+from .._data.reading.rows import Rows, join
+from .._model.predict import scores
+from .._model.predict.choice import related_by_chance
+from .._model.predict.classes import Classes, fit_classes
+from .._model.predict.numbers import Numbers, fit_numbers
+from .._model.predict.surface import Distribution
+from .._model.predict.times import Times, fit_times
+from .._model.predict.training import Training
 from .base import Estimate
 from .fourier_sdr import MAX_COMPONENTS, FourierSDR
 from .projection import project_few
@@ -36,7 +36,7 @@ OfIndices = Callable[[Array, Array | None], Array]
 
 
 def _vector(values: Any, argument: str) -> Array:
-    vector = Predictors.of_column(values if np.ndim(values) else [values], argument)
+    vector = InputMatrix.of_column(values if np.ndim(values) else [values], argument)
     if not vector.length:
         raise ValueError(f"{argument} is empty.")
     return vector.finite_rows(0, vector.length)[:, 0]
@@ -122,7 +122,7 @@ class FourierPredictor(FourierSDR, SklearnPredictor):
             return self.at_projections(function, np.nan_to_num(block[0]), block[1])
 
     def _in_memory(self, function: OfIndices, none: Array, X: Any) -> Array:
-        table, start = Predictors(X), 0
+        table, start = InputMatrix(X), 0
         result = np.empty((table.length, *none.shape[1:]), none.dtype)
         with threads.budget(self.n_jobs):
             blocks = self.projections(table)

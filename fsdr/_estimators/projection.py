@@ -9,11 +9,11 @@ import numpy as np
 from .._backend import kernels
 from .._core import threads
 from .._core.typing import Array
-from .._data import Predictors
-from .._data.encoding import Encoding
-from .._data.moments import centre
+from .._data import InputMatrix
+from .._data.encoding.columns import Encoding
+from .._data.encoding.moments import centre
+from .._data.reading.sparse import dense, is_sparse
 from .._data.sources.table import BLOCK_CELLS, block_rows, wide_block_rows
-from .._data.sparse import dense, is_sparse
 
 NEAR_MEAN = 100  # standard deviations from zero
 
@@ -29,7 +29,7 @@ def project_few(X: Any, mean: Array, components: Array, keeps_type: bool = True)
 
 
 def project_blocks(
-    table: Predictors, encoding: Encoding, mean: Array, scale: Array, components: Array
+    table: InputMatrix, encoding: Encoding, mean: Array, scale: Array, components: Array
 ) -> Iterator[tuple[Array, Array | None]]:
     """(encoded X - mean) @ components.T in float64, and the gaps if any, a block at a time."""
     cells = table.row_cells if encoding.is_plain else len(mean)

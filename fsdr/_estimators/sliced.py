@@ -13,7 +13,7 @@ from .._candidates.slicing import SliceMoments, excesses, slice_moments
 from .._core.checks import check_count
 from .._core.typing import Array
 from .._data import Block, Dataset
-from .._data.response import MAX_CLASSES
+from .._data.reading.response import MAX_CLASSES
 from .base import Estimate, check_within_rank
 from .candidate import (
     CandidateEstimator,

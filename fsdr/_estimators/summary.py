@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.reports import Report, TableCells, some_of
 from .._core.typing import Array
-from .._data.encoding import Encoding
+from .._data.encoding.columns import Encoding
 
 DIRECTIONS_PER_TABLE = 3  # keeps the lines within about 88 characters
 SPARE_EIGENVALUES = 3  # printed past the last direction, to show the gap

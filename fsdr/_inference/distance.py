@@ -6,14 +6,14 @@ import numpy as np
 
 from .._core.checks import check_choice
 from .._core.typing import Array
-from .._data import Predictors
+from .._data import InputMatrix
 
 
 def _orthonormal_columns(basis: Any, argument: str) -> Array:
     if hasattr(basis, "check_fitted"):
         basis.check_fitted()
     basis = getattr(basis, "components_", basis)
-    table = Predictors(np.atleast_2d(basis), argument)
+    table = InputMatrix(np.atleast_2d(basis), argument)
     rows = table.finite_rows(0, table.length)
     if len(rows) == 0:
         raise ValueError(f"{argument} has no directions.")

@@ -12,8 +12,9 @@ from .._core.progress import Progress, track
 from .._core.reports import Report, TableCells
 from .._core.typing import Array
 from .._data import Dataset
+from .._data.surveying import without_copies
 from .._estimators.base import Estimator
-from .._index_model import fit_index_model
+from .._model import fit_index_model
 from .hypothesis import TOLERANCE, collinearities
 from .inputs import column_indices, prepared
 from .resampling import MIN_UNITS
@@ -118,7 +119,7 @@ def _tester(
                 least = most = min(max(least, most), table.rank)
         if most:
             model = fit_index_model(table, least, most, is_mean, seed, may_screen=False)
-            score = ScoreTest(table.without_copies(), model, is_mean, were_chosen=data.is_wide)
+            score = ScoreTest(without_copies(table), model, is_mean, were_chosen=data.is_wide)
             test = _Test(score, columns, len(members) * data.is_wide, score.n_components)
             tested = _families(table, columns, members)
         yield data, test, list(map(_Group, names, members, tested))

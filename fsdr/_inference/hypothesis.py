@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core.linalg import complement
 from .._core.typing import Array
-from .._data import Dataset, Predictors
+from .._data import Dataset, InputMatrix
 from .inputs import column_indices
 
 TOLERANCE = 1e-6  # on unit vectors, in standardised units
@@ -63,7 +63,7 @@ def of_features(data: Dataset, features: Any) -> tuple[Array, str]:
 
 def of_contrast(data: Dataset, contrast: Any, q: int) -> tuple[Array, str]:
     """Rows c in the units of X, or Bura and Pfeiffer's rows over all q directions end to end."""
-    table = Predictors(np.atleast_2d(contrast), "contrast")
+    table = InputMatrix(np.atleast_2d(contrast), "contrast")
     p, scale = data.source.width, data.whitening.scale
     if table.width not in (p, p * q):
         raise ValueError(

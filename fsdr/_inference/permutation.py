@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.typing import Array
 from .._data import Dataset, survey
-from .._data.rows import Rows
+from .._data.reading.rows import Rows
 from .._data.sources.table import Held
 from .._estimators.candidate import NEGLIGIBLE, CandidateEstimator
 from .resampling import evenly_spaced

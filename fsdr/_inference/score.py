@@ -17,13 +17,13 @@ from scipy.special import fdtrc, stdtr
 
 from .._core.typing import Array
 from .._data import Block, Dataset
-from .._data.design import ScoreSums
-from .._index_model import IndexModel
-from .._index_model.families.base import Link
-from .._index_model.families.least_squares import LeastSquares
-from .._index_model.products import gram, leverages
-from .._index_model.sample import Reading
-from .._index_model.smoother import Basis, inverse_root
+from .._data.sandwich import ScoreSums
+from .._model import IndexModel
+from .._model.families.base import Link
+from .._model.families.least_squares import LeastSquares
+from .._model.rows.sample import Reading
+from .._model.terms.bumps import Basis, inverse_root
+from .._model.terms.products import gram, leverages
 
 MAIN_SHARE = 0.85  # of the level
 MOST_RESIDUALS = 3

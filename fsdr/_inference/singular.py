@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core.checks import check_count
 from .._core.typing import Array
-from .._data import Predictors
+from .._data import InputMatrix
 from .._estimators.candidate import NEGLIGIBLE
 
 
@@ -39,7 +39,7 @@ class Perturbation(NamedTuple):
 
 
 def _finite_matrix(values: Any, argument: str) -> Array:
-    table = Predictors(values, argument)
+    table = InputMatrix(values, argument)
     return table.finite_rows(0, table.length)
 
 

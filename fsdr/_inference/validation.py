@@ -11,10 +11,11 @@ from .._backend import kernels
 from .._core.checks import check_count
 from .._core.typing import Array
 from .._data import Dataset
+from .._data.surveying import reweighted
 from .._estimators.base import Estimator
 from .._estimators.candidate import NEGLIGIBLE
-from .._index_model.smoother import smooth
-from .._index_model.targets import targets_of
+from .._model.families.targets import targets_of
+from .._model.terms.bumps import smooth
 from .resampling import MIN_UNITS, evenly_spaced, fit_quietly
 
 MAX_FOLDS = 1_000
@@ -152,7 +153,7 @@ class Folds:
         bases = []
         for train, _, _ in self.splits:
             try:
-                part = self.data.reweighted(train)
+                part = reweighted(self.data, train)
                 fit = fit_quietly(estimator, part, n_components=min(q, part.rank))
             except ValueError as error:
                 raise ValueError(

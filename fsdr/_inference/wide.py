@@ -11,17 +11,17 @@ import numpy as np
 
 from .._core.typing import Array
 from .._data import Dataset
-from .._data.encoding import Encoding
-from .._data.gaps import GapModel
-from .._data.rows import Rows
+from .._data.encoding.columns import Encoding
+from .._data.encoding.gaps import GapModel
+from .._data.reading.rows import Rows
 from .._data.sources.table import Held
 from .._data.surveying import resurvey
-from .._index_model import IndexModel
-from .._index_model.sample import Sample
-from .._index_model.wide.passes import Passes, clipped, unit_rows
-from .._index_model.wide.ridge import fit_ridge
-from .._index_model.wide.scores import best
-from .._index_model.wide.working import ROWS_PER_COLUMN, draw_rows
+from .._model import IndexModel
+from .._model.rows.sample import Sample
+from .._model.wide.passes import Passes, clipped, unit_rows
+from .._model.wide.ridge import fit_ridge
+from .._model.wide.scores import best
+from .._model.wide.working import ROWS_PER_COLUMN, draw_rows
 
 CANDIDATE = 2.0  # the squared z-score of a shrunk loading whose column is tested
 LEAST_CANDIDATES, MOST_TESTED = 3, 600

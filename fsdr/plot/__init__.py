@@ -20,7 +20,7 @@ import numpy as np
 from .._core.checks import check_choice, check_count
 from .._core.typing import Array
 from .._data import Table
-from .._data.response import ClassTotals, Labels
+from .._data.reading.response import ClassTotals, Labels
 from .._estimators.base import Estimator
 from .._inference.bootstrap import BootstrapResult, error_multiplier
 from .._inference.dimension import METHODS, DimensionResult

@@ -13,9 +13,9 @@ import numpy as np
 from .._core.typing import Array
 from .._estimators.base import Estimator
 from .._estimators.predictors import FourierPredictor
-from .._prediction.classes import Classes
-from .._prediction.numbers import Numbers
-from .._prediction.times import Times
+from .._model.predict.classes import Classes
+from .._model.predict.numbers import Numbers
+from .._model.predict.times import Times
 from . import _marks as draw
 
 POINTS, SIDE = 100, 40  # along a curve, and along each side of a surface

@@ -8,6 +8,7 @@ from scipy import signal
 
 import fsdr
 from fsdr._data import Chunks, ScoreSums, Table, source_of, survey
+from fsdr._data.surveying import reweighted
 
 X, Y = sample(600)
 TIME, EVENT = np.exp(-Y / 3), X[:, 4] > -0.5
@@ -169,7 +170,7 @@ def test_resamples_and_folds_keep_groups_whole():
         assert np.ptp((drawn / w)[:, g == GROUPS], axis=1).max() < 1e-12
         assert np.ptp(folds[g == GROUPS]) == 0
     assert [len(set(GROUPS[folds == k])) for k in range(5)] == [8] * 5
-    assert data.reweighted(drawn[0]).design.n_units == len(set(GROUPS[drawn[0] > 0]))
+    assert reweighted(data, drawn[0]).design.n_units == len(set(GROUPS[drawn[0] > 0]))
 
 
 @pytest.mark.parametrize("memory", [0.5, 0.9, 0.95, "specimens"])

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fsdr
 from fsdr._data import Table, Whitening, survey
+from fsdr._data.surveying import reweighted
 from fsdr._inference.inputs import column_indices
 
 pd, pa, pl, dd = map(pytest.importorskip, ("pandas", "pyarrow", "polars", "dask.dataframe"))
@@ -224,7 +225,7 @@ def test_gaps_reach_samples_and_resamples_and_follow_the_weights():
     data = survey(Table(holed, Y))
     drawn = data.sample(100)
     assert_array_equal(drawn.missing, missing[drawn.index])
-    assert_array_equal(data.reweighted(counts).whole.missing, missing[counts > 0])
+    assert_array_equal(reweighted(data, counts).whole.missing, missing[counts > 0])
     repeated = fsdr.SIR(2).fit(holed.repeat(counts, axis=0), Y.repeat(counts))
     assert gap(fsdr.SIR(2).fit(holed, Y, counts), repeated) < 1e-10
 

@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import fsdr
 from fsdr import FourierClassifier, FourierRegressor, FourierSurvival
-from fsdr._prediction.scores import concordance
+from fsdr._model.predict.scores import concordance
 
 
 def draws(n, p=5, seed=0):

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core.typing import Array
 from ..._data import Block
-from ..._data.response import Labels, Response
+from ..._data.reading.response import Labels, Response
 from ..._reference import Cloud
 
 

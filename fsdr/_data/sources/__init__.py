@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..predictors import is_dask
+from ..reading.matrix import is_dask
 from .table import Source, Table
 
 

@@ -6,9 +6,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ..._core import threads
-from ..predictors import Columns
-from ..rows import Rows, join
-from ..sparse import is_sparse
+from ..reading.matrix import Columns
+from ..reading.rows import Rows, join
+from ..reading.sparse import is_sparse
 from .stream import Stream, naming
 from .table import Table, add_all
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..._backend import backend_info, use_backend
 from ..._core import threads
-from ..predictors import Predictors, as_array, is_dask, is_frame, row_slice
-from ..response import ResponseColumn
-from ..rows import Rows
+from ..reading.matrix import InputMatrix, as_array, is_dask, is_frame, row_slice
+from ..reading.response import ResponseColumn
+from ..reading.rows import Rows
 from .stream import Stream, naming
 from .table import Table, add_all
 
@@ -150,7 +150,7 @@ class Partitions(Stream):
     _advice = "Call persist() on a Dask collection whose rows are random or still changing."
 
     def __init__(self, X: Any, y: Any, sample_weight: Any, response: str, groups: Any) -> None:
-        self.columns = Predictors(_no_rows(X)).columns
+        self.columns = InputMatrix(_no_rows(X)).columns
         self.width, settled = self.columns.width, _settled(y, response)
         self.response_kind, self.guesses_labels = settled.kind, settled.is_guess
         given = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}

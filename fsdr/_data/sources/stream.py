@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..rows import Rows, row_codes, scramble, value_codes
+from ..reading.rows import Rows, row_codes, scramble, value_codes
 from .table import Source
 
 RADIX = 0x9E3779B97F4A7C15

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from ..._core import threads
-from ..frames import cells_of, check_aligned
-from ..predictors import WHITENED_COLUMNS, Columns, Predictors, as_column, row_slice
-from ..response import ResponseColumn
-from ..rows import Rows, label_codes, missing_labels
+from ..reading.frames import cells_of, check_aligned
+from ..reading.matrix import WHITENED_COLUMNS, Columns, InputMatrix, as_column, row_slice
+from ..reading.response import ResponseColumn
+from ..reading.rows import Rows, label_codes, missing_labels
 
 # A block's widest temporary has about this many cells: 1 MB, which stays in the L2 cache.
 BLOCK_CELLS = 1 << 17
@@ -105,7 +105,7 @@ class Table(Source):
         groups: Any = None,
         offset: int = 0,
     ) -> None:
-        self.X = Predictors(X)
+        self.X = InputMatrix(X)
         self.y = ResponseColumn(y, response)
         self.columns, self.response_kind = self.X.columns, self.y.kind
         self.guesses_labels, self.is_sparse = self.y.is_guess, self.X.is_sparse
@@ -118,7 +118,7 @@ class Table(Source):
         self.weights: Any = None
         self.groups: Any = None
         if sample_weight is not None:
-            self.weights = Predictors.of_column(sample_weight, "sample_weight")
+            self.weights = InputMatrix.of_column(sample_weight, "sample_weight")
             self._check_length("sample_weight", (self.weights.length,))
         if groups is not None:
             self.groups = as_column(groups, "groups")

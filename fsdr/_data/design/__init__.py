@@ -1,0 +1,1 @@
+"""What weights, groups, order and copies mean: which rows are independent evidence."""

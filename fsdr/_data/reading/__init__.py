@@ -1,0 +1,1 @@
+"""The caller's X and y as validated rows of float64."""

@@ -1,0 +1,155 @@
+"""Class probabilities: a softmax of smooth functions of the indices."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ..._core.typing import Array
+from ..._data.reading.response import Labels
+from ..._data.sources.table import block_rows
+from .. import IndexModel, settings
+from ..families.log_linear import LogLinear
+from ..families.targets import class_scores
+from ..terms.bumps import inverse_root
+from .choice import Ridge, choose
+from .likelihood import (
+    MOST_COEFFICIENTS,
+    MOST_STEPS,
+    Fitted,
+    best_link,
+    derivative_sums,
+    fit_link,
+    on_all_rows,
+)
+from .surface import Distribution, Surface, averaged
+from .training import Training
+
+MOST_CONTRASTS = 30  # of the classes. With more, those that X tells apart best
+FACTOR_PRECISION = 1.0  # of the prior, around 1, on the factor that sharpens a ridge's logits
+SCALING_ROUNDS = 2
+LEAST_LOGIT = -200.0  # so that no class is impossible
+
+
+@dataclass(frozen=True)
+class Classes(Distribution):
+    functions: Surface
+    contrasts: Array  # (k, classes)
+    log_shares: Array
+
+    def _probabilities(self, z: Array) -> Array:
+        logits = self.contrasts.T @ self.functions(z).T + self.log_shares[:, None]
+        logits -= logits.max(axis=0)
+        odds = np.exp(np.maximum(logits, LEAST_LOGIT, out=logits), out=logits)
+        return (odds / odds.sum(axis=0)).T
+
+    def probabilities(self, z: Array, covariance: Array | None) -> Array:
+        return averaged(self._probabilities, z, covariance)
+
+    def log_probabilities(self, z: Array, covariance: Array | None) -> Array:
+        return np.log(self.probabilities(z, covariance))
+
+    def blocks(self, z: Array, covariance: Array | None) -> Iterator[tuple[slice, Array]]:
+        """The same a few rows at a time, as many rows of many classes would not fit in memory."""
+        size = block_rows(len(self.log_shares))
+        for rows in (slice(start, start + size) for start in range(0, len(z) or 1, size)):
+            yield (
+                rows,
+                self.probabilities(z[rows], None if covariance is None else covariance[rows]),
+            )
+
+    def most_likely(self, labels: Array, z: Array, covariance: Array | None) -> Array:
+        blocks = self.blocks(z, covariance)
+        return labels[np.concatenate([each.argmax(axis=1) for _, each in blocks])]
+
+
+def _held_out(fitted: Fitted) -> tuple[Array, float]:
+    """The functions' values (n, k) at each row, were it left out, and the loss at them."""
+    link, sample, (k, m) = fitted.link, fitted.rows.sample, fitted.link.coef.shape
+    terms, y = link.basis.at(fitted.rows.z), link.family.encode(sample.y)
+    values, hessian, each = link.coef @ terms.T, fitted.hessian.copy(), np.arange(k)
+    found = link.family.derivatives(values, y)
+    hessian[each, :, each] += link.basis.penalty(link.strengths)
+    root = inverse_root(hessian.reshape(k * m, k * m))
+    covariance, variances = (root.T @ root).reshape(k, m, k, m), np.empty((len(terms), k, k))
+    for a in range(k):
+        spread = terms @ covariance[a, :, : a + 1].reshape(m, -1)
+        products = np.einsum("nbm,nm->nb", spread.reshape(len(terms), -1, m), terms)
+        variances[:, a, : a + 1] = variances[:, : a + 1, a] = products * sample.w[:, None]
+    kept = np.eye(k) - 0.99 * variances @ found.information.T
+    values = values - np.linalg.solve(kept, variances @ found.score.T[:, :, None])[:, :, 0].T
+    return values.T, float(sample.w @ link.family.derivatives(values, y).loss)
+
+
+def _ridge(rows: Training, family: LogLinear) -> Ridge:
+    rows = rows.on_columns(MOST_COEFFICIENTS // family.n_functions)
+    start = family.start(rows.basis(0))
+    start.strengths[:, 1] = 1
+    fitted = fit_link(rows, start)
+    values, loss = _held_out(fitted)
+    return Ridge(rows, fitted.link.coef, values, fitted.df, loss)
+
+
+def _sharpened(fitted: Fitted, ridge: Ridge) -> Fitted:
+    """Unless a curved link beats it: the ridge's own slopes times one factor, with new intercepts.
+
+    Fitting every slope a second time would add as much noise again.
+    """
+    rows, link = fitted.rows, fitted.link.family.start(fitted.rows.basis(0))
+    slopes = np.linalg.lstsq(link.basis.at(rows.held_out), ridge.held_out, rcond=None)[0].T
+    k, m = slopes.shape
+    moves = np.vstack([slopes.ravel(), np.eye(k * m)[::m]])  # the factor, then each intercept
+    change, prior = np.zeros(k + 1), np.diag([FACTOR_PRECISION] + [1e-3] * k)
+    for _ in range(MOST_STEPS):
+        link = replace(link, coef=slopes + (change @ moves).reshape(k, m))
+        loss, gradient, hessian = rows.sum(partial(derivative_sums, link), m)
+        pull = moves @ gradient.ravel() - prior @ change
+        step = np.linalg.solve(moves @ hessian.reshape(k * m, -1) @ moves.T + prior, pull)
+        if step @ pull < 1e-4:
+            break
+        change += step / max(1, 2 * np.abs(step).max())
+    if not fitted.link.basis.is_linear and fitted.loss < loss - settings.LEAST_GAIN:
+        return fitted
+    return fitted._replace(link=link, loss=loss + 1)
+
+
+def _with_own_intercepts(fitted: Fitted, family: LogLinear) -> Fitted:
+    """Give each of many classes its share, which a few contrasts cannot, by iterative scaling."""
+    rows, sample = fitted.rows, fitted.rows.sample
+    totals = np.bincount(sample.y, sample.w)
+    for _ in range(SCALING_ROUNDS):
+        surface = Surface.of(fitted.link.basis, fitted.link.coef, rows.box)
+        blocks = Classes(surface, family.contrasts.T, family.log_shares).blocks(rows.z, None)
+        expected = sum(sample.w[part] @ probabilities for part, probabilities in blocks)
+        family = replace(family, log_shares=family.log_shares + np.log(totals / expected))
+        fitted = fit_link(rows, replace(fitted.link, family=family))
+    return fitted
+
+
+def fit_classes(rows: Training, model: IndexModel, most: int) -> tuple[IndexModel, Classes]:
+    sample, codes = rows.sample, rows.sample.reading.class_codes
+    totals, count = np.bincount(sample.y, sample.w), sample.y.max() + 1
+    scores = class_scores(sample.y, sample.w, sample.Z, np.random.default_rng(0), MOST_CONTRASTS)
+    # Under equal shares, so that the penalties shrink no class more than another.
+    contrasts = LogLinear.parts(scores, np.ones(count))[0]
+    family = LogLinear(contrasts, np.log(totals / totals.sum()))
+    searched, guess = model.link, None
+    if not searched.basis.is_linear:
+        assert isinstance(searched.family, LogLinear)
+        turn = contrasts.T @ searched.family.contrasts / count
+        guess = turn @ searched(model.fit.indices(sample))
+    link = partial(best_link, family=family, guess=guess)
+    model, best = choose(rows, model, most, link, partial(_ridge, family=family), _sharpened)
+    if family.n_functions < count - 1:
+        best = _with_own_intercepts(best, family)
+    final = on_all_rows(best)
+    assert codes is not None and isinstance(final.family, LogLinear)
+    assert isinstance(rows.data.response, Labels)
+    # A class that the sample missed is as likely everywhere.
+    totals, is_seen = rows.data.response.totals, codes >= 0
+    return model, Classes(
+        Surface.of(final.basis, final.coef, best.rows.box),
+        family.contrasts[codes].T * is_seen,
+        np.where(is_seen, final.family.log_shares[codes], np.log(totals / totals.sum())),
+    )

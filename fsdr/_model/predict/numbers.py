@@ -1,0 +1,144 @@
+"""A numeric response is a mean plus a scale times noise, whose shape the residuals show.
+
+The residuals are held out twice over: from the directions, and from the link. So their quantiles
+are those of new rows, and allow for all of the fitting.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from ..._core.typing import Array
+from .. import IndexModel, settings
+from .choice import choose
+from .mean import Standardizer, best_mean, fit_mean, ridge_mean
+from .spread import ABSOLUTE_NORMAL, Spread, fit_spread, noise_quantiles
+from .surface import Distribution, Surface, averaged
+from .training import MARGIN, Training, widened
+
+ZOOM = 4.0  # the bumps of a mean that is rich in detail, as a multiple of the search's
+CURVED_CAUTION = 10  # a curve may bend away beyond the rows
+RICH_SHARE = 0.3  # of a basis's terms: a mean with more degrees of freedom needs a finer one
+
+
+@dataclass(frozen=True)
+class Numbers(Distribution):
+    """Each of k columns has its own mean, scale and noise."""
+
+    locations: list[Surface]
+    log_scales: list[Surface]
+    logits: Array  # of the probabilities at which the noise's quantiles are known
+    noise: Array  # (k, logits), never falling. It is linear between them, and beyond
+    limits: Array  # (2, k) of the mean
+    atoms: Array  # (2, k): the floor and ceiling of y, or infinity
+    centre: Array  # the surfaces and limits are for (y - centre) / unit
+    unit: Array
+
+    def _location(self, z: Array) -> Array:
+        return np.minimum(
+            np.maximum(_side_by_side(self.locations, z), self.limits[0]), self.limits[1]
+        )
+
+    def mean(self, z: Array, covariance: Array | None) -> Array:
+        return averaged(self._location, z, covariance) * self.unit + self.centre
+
+    def _moments(self, z: Array) -> Array:
+        mean = self._location(z)
+        return np.hstack([mean, mean * mean, np.exp(2 * _side_by_side(self.log_scales, z))])
+
+    def _mean_and_scale(self, z: Array, covariance: Array | None) -> tuple[Array, Array]:
+        mean, square, variance = np.hsplit(averaged(self._moments, z, covariance), 3)
+        scale = np.sqrt(variance + ABSOLUTE_NORMAL * np.maximum(square - mean * mean, 0))
+        return mean * self.unit + self.centre, scale * self.unit
+
+    def quantiles(self, levels: Array, z: Array, covariance: Array | None) -> Array:
+        """(n, k, levels)"""
+        mean, scale = self._mean_and_scale(z, covariance)
+        noise = np.array([_linear(logit(levels), self.logits, each)[0] for each in self.noise])
+        return np.clip(mean[..., None] + scale[..., None] * noise, *self.atoms[..., None])
+
+    def log_density(self, y: Array, z: Array, covariance: Array | None) -> Array:
+        """(n, k)"""
+        mean, scale = self._mean_and_scale(z, covariance)
+        pairs = zip(((y - mean) / scale).T, self.noise, strict=True)
+        logits, rates = np.transpose(
+            [_linear(e, knots, self.logits) for e, knots in pairs], (1, 2, 0)
+        )
+        size = np.abs(logits)
+        return np.log(rates / np.maximum(scale, 1e-300)) - size - 2 * np.log1p(np.exp(-size))
+
+
+def _side_by_side(surfaces: list[Surface], z: Array) -> Array:
+    return np.concatenate([surface(z) for surface in surfaces], axis=1)
+
+
+def _linear(x: Array, knots: Array, values: Array) -> tuple[Array, Array]:
+    """A broken line that goes on beyond its knots, and its slope."""
+    piece = knots[1:-1].searchsorted(x)
+    slope = (np.diff(values) / np.diff(knots))[piece]
+    return values[piece] + slope * (x - knots[piece]), slope
+
+
+def _refined(spread: Spread, standardize: Standardizer, model: IndexModel) -> tuple[Spread, Any]:
+    """Fit one column again: on all the rows, under weights that follow the scale, and with bumps
+    that are finest where the mean bends most. Also the turn to the axes of those bumps."""
+    mean, log_scale, rows, turn = (
+        spread.mean,
+        spread.log_scale,
+        spread.mean.rows.on_all_rows(),
+        None,
+    )
+    if mean.basis.is_linear and not rows.reads_all:
+        return spread, turn
+    if mean.basis.is_linear:  # all the rows may show a curve that the sample does not
+        zoom = float(not model.link.basis.is_linear)
+    else:
+        zoom = ZOOM if mean.df > RICH_SHARE * mean.coef.size else 1
+        slopes = mean.basis.slopes(mean.basis.at(rows.z), mean.coef)[:, 0]
+        turn, bends, _ = np.linalg.svd(np.atleast_2d(np.cov(slopes, aweights=rows.sample.w)))
+        rows, log_scale = (
+            rows.turned(turn, (bends + 1e-12) ** -0.5),
+            log_scale._replace(turn=turn.T),
+        )
+    standardize = standardize.following(log_scale, rows)
+    return fit_spread(fit_mean(rows, standardize, rows.basis(zoom), mean)), turn
+
+
+def _finished(first: Spread, standardize: Standardizer, model: IndexModel) -> tuple[Any, ...]:
+    """One column's surfaces, noise, and limits of the mean, and whether each limit is an atom."""
+    (mean, log_scale, noise, _), turn = _refined(first, standardize, model)
+    rows = first.mean.rows
+    y, w = standardize(rows.z, rows.sample.y, rows.unbounded.w)
+    ends = np.array([y.min(axis=0), y.max(axis=0)])
+    is_atom = w @ (y == ends[:, None]) > max(settings.LIMIT_SHARE * w.sum(), 2 * w.max())
+    # The more nearly y lies on a plane, the further the trend is followed.
+    left = w @ fit_mean(rows, standardize, rows.basis(0)).residuals[:, 0] ** 2 / w.sum()
+    margin = MARGIN / np.clip(left * (1 if mean.basis.is_linear else CURVED_CAUTION), MARGIN, 1)
+    location = Surface.of(mean.basis, mean.coef, widened(mean.rows.box, margin - MARGIN))
+    surfaces = (each._replace(turn=turn) for each in (location, log_scale))
+    return *surfaces, noise, np.where(is_atom, ends, widened(y, margin)), is_atom
+
+
+def _linked(rows: Training, standardize: Standardizer) -> Spread:
+    return fit_spread(best_mean(rows, standardize))
+
+
+def fit_numbers(rows: Training, model: IndexModel, most: int) -> tuple[IndexModel, Numbers]:
+    standardize, y = Standardizer.of(rows), rows.sample.y
+    ridge = partial(ridge_mean, standardize=standardize) if rows.sample.is_complete else None
+    model, joint = choose(rows, model, most, partial(_linked, standardize=standardize), ridge)
+    columns = []
+    for j in range(y.shape[1]):
+        own = replace(standardize, columns=slice(j, j + 1))
+        first = joint if y.shape[1] == 1 else _linked(joint.mean.rows, own)
+        columns.append(_finished(first, own, model))
+    locations, log_scales, *arrays = map(list, zip(*columns, strict=True))
+    noise, limits, is_atom = map(np.hstack, arrays)
+    atoms = np.where(is_atom, [y.min(axis=0), y.max(axis=0)], [[-np.inf], [np.inf]])
+    shape = noise_quantiles(noise, rows.unbounded.w)
+    return model, Numbers(
+        locations, log_scales, *shape, limits, atoms, standardize.centre, standardize.unit
+    )

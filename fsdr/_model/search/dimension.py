@@ -1,0 +1,125 @@
+"""Grow a fit from the linear index. Each flexibility must pass a test, and pay on held-out rows."""
+
+from typing import Protocol
+
+from .. import settings
+from ..directions import Fit
+from .residual_test import Evidence
+
+
+class Moves(Protocol):
+    """What the search can do, on a sample or on all the rows."""
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether each row is a unit, so that the held-out loss is honest without a test."""
+
+    def design_effect(self, fit: Fit) -> float:
+        """By how much the units inflate the variance of the fit's scores."""
+
+    def settle(self, fit: Fit) -> Fit:
+        """Reweight the rows that have gaps to suit the fit, and refine it."""
+
+    def evidence(self, fit: Fit) -> Evidence:
+        """Test what the fit leaves of y."""
+
+    def gain(self, incumbent: Fit, challenger: Fit) -> float:
+        """How far the challenger lowers the held-out loss."""
+
+    def curve(self, fit: Fit, evidence: Evidence) -> Fit:
+        """The best fit of the same dimension with a curved link."""
+
+    def extend_linear(self, fit: Fit) -> Fit:
+        """The same for a linear fit, whose link stays linear."""
+
+    def extend(self, fit: Fit, evidence: Evidence) -> Fit:
+        """The best fit with one more direction."""
+
+    def improve(self, fit: Fit) -> Fit:
+        """The fit after more steps, if they are cheap."""
+
+    def reduce(self, fit: Fit) -> Fit:
+        """The fit without its weakest direction."""
+
+
+def least_gain(challenger: Fit, is_tested: bool) -> float:
+    """What a search on noise seldom gains. It is less if the test has called for the search."""
+    least, per_loading = settings.TESTED_GAIN if is_tested else settings.UNTESTED_GAIN
+    return least + (0 if challenger.df is None else per_loading * challenger.df.mean())
+
+
+def _surplus(moves: Moves, incumbent: Fit, challenger: Fit, pvalue: float) -> float:
+    """The challenger's gain beyond what it must bring."""
+    least = least_gain(challenger, pvalue < settings.LEVEL)
+    # An incumbent that is worse than no fit at all does not lower the bar.
+    return moves.gain(incumbent, challenger) - max(incumbent.loss, 0) - least
+
+
+def _plane_surplus(moves: Moves, incumbent: Fit, challenger: Fit) -> float:
+    """The same for one more linear direction, which takes no search and so needs no test."""
+    surplus = _surplus(moves, incumbent, challenger, 0.0)
+    if surplus <= 0 or moves.is_independent or moves.evidence(incumbent).pvalue < settings.LEVEL:
+        return surplus
+    # A row is held out while its unit stays in, so noise seems to gain more.
+    luck = least_gain(challenger, True) + (0 if challenger.df is None else challenger.df.mean())
+    return surplus - (moves.design_effect(incumbent) - 1) * luck
+
+
+def _contested(moves: Moves, fit: Fit, larger: Fit, pvalue: float) -> tuple[Fit, float]:
+    """The best fit of the smaller dimension, and the larger one's surplus over it."""
+    surplus = _surplus(moves, fit, larger, pvalue)
+    doubtful = min(settings.DOUBTFUL_ANGLE, settings.DOUBTFUL_RATIO * larger.angles[0])
+    if surplus > 0 and larger.angles[-1] > doubtful:
+        # The gain may only show that the smaller search had missed its best directions.
+        reduced = moves.reduce(larger)
+        if moves.gain(fit, reduced) > 0:
+            return reduced, _surplus(moves, reduced, larger, pvalue)
+    return fit, surplus
+
+
+def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, gains: list[float]) -> Fit:
+    """Add directions while they pay, and at any rate up to `least`.
+
+    A search is made if the test rejects at `level`. The surplus of each direction that is tried,
+    from the second, is noted in `gains`.
+    """
+    while True:
+        fit = moves.settle(fit)
+        is_linear = fit.link.basis.is_linear
+        if fit.q >= most and not is_linear:
+            return fit
+        family = fit.link.family
+        has_plane = is_linear and family.has_linear_planes and fit.q < min(most, family.n_functions)
+        # Classes' means can span several directions before any curve is called for.
+        if has_plane and fit.loss < -settings.CLEAR_GAIN:
+            larger = moves.extend_linear(fit)
+            if (surplus := _plane_surplus(moves, fit, larger)) > 0:
+                gains[fit.q - 1 :], fit = [surplus], larger
+                continue
+        evidence = moves.evidence(fit)
+        pvalue = min(evidence.pvalue, evidence.curvature_pvalue)
+        # A link that oscillates shows neither to a linear index nor to the test.
+        is_faint = fit.loss > -2 * settings.CLEAR_GAIN and level > settings.LEVEL
+        if is_linear and (pvalue < level or is_faint):
+            curved = moves.curve(fit, evidence)
+            if _surplus(moves, fit, curved, pvalue) > 0:
+                fit = curved
+                continue
+        is_forced = fit.q < least
+        if fit.q >= most or (evidence.pvalue > level and not is_forced):
+            return fit
+        larger = moves.extend(fit, evidence)
+        if is_forced and has_plane and (linear := moves.extend_linear(fit)) is not fit:
+            larger = min(larger, linear, key=lambda each: each.loss)
+        if is_forced:
+            surplus = _surplus(moves, fit, larger, evidence.pvalue)
+        else:
+            fit, surplus = _contested(moves, fit, larger, evidence.pvalue)
+            if surplus <= 0 and evidence.pvalue < settings.CERTAIN_LEVEL:
+                # The smaller fit's link has had many more steps.
+                larger = moves.improve(larger)
+                fit, surplus = _contested(moves, fit, larger, evidence.pvalue)
+        gains[fit.q - 1 :] = [surplus]
+        if surplus <= 0 and not is_forced:
+            return fit
+        fit = larger

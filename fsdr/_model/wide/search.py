@@ -1,0 +1,325 @@
+"""The moves of the search on a wide table. Each chooses a working table, and searches on that."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..._core.typing import Array
+from ..._data import Dataset
+from .. import settings
+from ..directions import Fit, normalising, refit_link
+from ..families import families_for
+from ..families.least_squares import LeastSquares
+from ..prior import Prior
+from ..rows.sample import Sample
+from ..search.in_sample import InSample
+from ..search.residual_test import Evidence
+from ..terms.bumps import Basis
+from .passes import clipped, unit_rows
+from .permutation import dependence_pvalue
+from .ridge import Ridge, fit_ridge
+from .scores import best, conditional_scores, oscillating_columns, paired_columns
+from .working import ROWS_PER_COLUMN, Working, draw_rows, working_table
+
+NEW_COLUMNS = 20  # that a pass adds, besides those that stand out
+EXPLORED_COLUMNS = 10  # that a search for a curve or a direction gets of each kind
+# A step costs the square of a table's columns, and the ridge fits carry any more than these.
+MOST_COLUMNS, MOST_CELLS = (60, 300), 1 << 21
+MOST_ROUNDS = 6
+ACTIVE = 0.3  # the squared z-score of a shrunk loading whose column stays
+USED = 1.2  # and that of one whose column is allowed for in the others' scores
+RELATED = 0.6  # by which a correlation's z-score must beat the luckiest, for a prior of its own
+LEAST_CORRELATION = 0.2  # because rare flags beat it by meeting once
+STAGES = 4  # of a ridge fit that leads
+LEADING_SHARE = 0.25  # of an index's variance, from which its ridge fits lead
+
+
+def _is_discriminant(fit: Fit) -> bool:
+    return fit.link.basis.is_linear and fit.link.family.has_linear_planes
+
+
+class Screening:
+    """Remembers the working table of each fit that it has returned."""
+
+    def __init__(
+        self, data: Dataset, least: int, is_mean: bool, rng: np.random.Generator, heeds_units: bool
+    ) -> None:
+        base, self._passes = draw_rows(data, is_mean, rng)
+        n, self._rng, self._units = len(base.w), rng, None
+        self.most_directions = max(min(n // ROWS_PER_COLUMN, self._passes.n_columns), 1)
+        if least > self.most_directions:
+            raise self._too_many(least)
+        self._families = families_for(base.targets, base.y, base.w)
+        if heeds_units and base.units is not None:
+            self._units, base = base.unit_codes, base.deflated(base.T[:, 0])
+        self._base = base
+        self._size = min(max(n // ROWS_PER_COLUMN, 2), int(np.clip(MOST_CELLS // n, *MOST_COLUMNS)))
+        self._luck = np.log(self._passes.n_columns)  # what the best of the idle columns gains
+        self._tables: dict[Fit, Working] = {}
+        self._stages = 1
+        self._settled: set[Fit] = set()
+        self._explored: dict[Fit, tuple[Fit, InSample, Evidence]] = {}
+
+    def _too_many(self, q: int) -> ValueError:
+        return ValueError(
+            f"n_components={q} is more than a wide table allows: no more than the rank of X, and "
+            f"one direction for every {ROWS_PER_COLUMN} distinct rows."
+        )
+
+    @property
+    def is_independent(self) -> bool:
+        return self._units is None
+
+    def design_effect(self, fit: Fit) -> float:
+        return 1.0  # the weights have been divided by it
+
+    def _ridge(self, target: Array, w: Array, stages: int = 1) -> Ridge | None:
+        return fit_ridge(self._passes, target, w, self._base.n, self._units, stages)
+
+    def _table(
+        self, columns: Sequence[Array], ridges: Sequence[Ridge | None], related: Array
+    ) -> Working:
+        chosen = np.array(list(dict.fromkeys(np.concatenate(columns).tolist()))[: self._size], int)
+        fitted = [ridge for ridge in ridges if ridge][: self._size // 2]
+        return working_table(self._base, self._passes, chosen, fitted, related)
+
+    def _moves(self, table: Working) -> InSample:
+        return InSample(table.sample, self._families, not self.is_independent)
+
+    def _noted(self, fit: Fit, table: Working) -> Fit:
+        self._tables.setdefault(fit, table)
+        return fit
+
+    def _sizes(self, fit: Fit) -> Array:
+        return fit.sizes[: len(self._tables[fit].chosen)]
+
+    def _is_dense(self, fit: Fit) -> bool:
+        sample, chosen, *_ = self._tables[fit]
+        ridged = sample.X[:, len(chosen) :] @ fit.B[len(chosen) :]
+        return bool((sample.w @ ridged**2).max() > LEADING_SHARE * sample.n)
+
+    def _charge(self, fit: Fit, is_lenient: bool = False) -> float:
+        return fit.luck(self._tables[fit].sample.reading.pools, is_lenient)
+
+    def honest_loss(self, fit: Fit) -> float:
+        return fit.loss + self._charge(fit)
+
+    def _gain(self, incumbent: Fit, challenger: Fit) -> float:
+        gain = self._moves(self._tables[incumbent]).gain(incumbent, challenger)
+        return gain + self._charge(incumbent) - self._charge(challenger)
+
+    def gain(self, incumbent: Fit, challenger: Fit) -> float:
+        # An incumbent that owes everything to luck does not lower the bar.
+        excess = max(self.honest_loss(incumbent), 0) - max(incumbent.loss, 0)
+        gain = self._gain(incumbent, challenger) - excess
+        if _is_discriminant(challenger) and gain > -settings.CLEAR_GAIN:
+            # Few rows are easily put in order along one index, which leaves a likelihood nothing
+            # to gain. Fisher's criterion still sees the classes part along another.
+            return max(gain, self._fisher_loss(incumbent) - self._fisher_loss(challenger))
+        return gain
+
+    def _fisher_loss(self, fit: Fit) -> float:
+        sample = self._tables[fit].sample
+        link = LeastSquares.of(sample.targets).start(Basis.linear(fit.q))
+        return refit_link(sample, replace(fit, link=link)).loss + self._charge(fit)
+
+    def _active(self, fit: Fit) -> Array:
+        sizes = self._sizes(fit)
+        count = max(min(int((sizes > ACTIVE).sum()), 3 * self._size // 4), fit.q)
+        return self._tables[fit].chosen[best(sizes + 1e-300, count)]
+
+    def _carried(self, fit: Fit, table: Working, indices: Array) -> Fit:
+        """The fit on another table, with the nearest indices there to these."""
+        sample = table.sample
+        B = sample.reading.matrix @ ((sample.Z.T * sample.w) @ indices / sample.n)
+        B += 1e-6 * np.eye(*B.shape)
+        turn = normalising(sample.covariance(B))
+        return replace(
+            fit, B=B @ turn, offset=np.dot(fit.offset, turn), prior=Prior.flat(B.T.shape)
+        )
+
+    def _doubted(self, fit: Fit) -> Fit:
+        """The fit with angles that allow for luck, lest a search trust a direction that it gave."""
+        assert fit.df is not None
+        return replace(fit, df=np.maximum(fit.df, self._charge(fit, is_lenient=True)))
+
+    def _scores(self, fit: Fit, vectors: Array) -> tuple[Array, Array]:
+        sizes = self._sizes(fit)
+        used = best(sizes - USED, len(sizes))
+        return conditional_scores(self._passes, self._tables[fit], fit.B, used, vectors)
+
+    def _leading(self) -> Array:
+        """The features of y that a linear link reads."""
+        T = (self._base.T * self._base.targets.emphasis).T
+        return T if self._families[0].has_linear_planes else T[:1]
+
+    def _opened(self) -> Fit:
+        """A linear fit on the columns that go with y on their own."""
+        T, w = self._leading(), self._base.w
+        scores = np.square(self._passes.scores((clipped, unit_rows(T * w)))[0]).sum(axis=0)
+        chosen = best(scores + 1e-9 * (self._passes.inverse_scale > 0), NEW_COLUMNS + 2 * len(T))
+        ridges = [self._ridge(t, w, self._stages) for t in T]
+        if ridges[0] and (plain := self._families[0].plain_rival):  # y's own scale may suit better
+            rival = self._ridge(self._base.encoded(plain)[:, 0], w, self._stages)
+            ridges = [rival] if rival and rival.gain > ridges[0].gain else ridges
+        self._opening = self._table([chosen], ridges, np.zeros(len(scores), bool))
+        return self._noted(self._moves(self._opening).first(), self._opening)
+
+    def first(self) -> Fit:
+        """The incumbent: one index and a linear link."""
+        start = self._opened()
+        fit, opening = self.settle(start), self._opening
+        if self._is_dense(start) or self._is_dense(fit):
+            # Sharpened ridge fits would hide the columns that stand out, so both are tried.
+            self._stages = STAGES
+            rival = self.settle(self._opened())
+            sparse, dense = (
+                each.loss + self._charge(each, is_lenient=True) for each in (fit, rival)
+            )
+            if dense < sparse + settings.CLEAR_GAIN:
+                return rival
+            self._opening, self._stages = opening, 1
+        return fit
+
+    def _renewed(self, fit: Fit, is_needed: bool) -> Fit | None:
+        """A Newton step's regression on all of X chooses a table, and the fit is refined there."""
+        (sample, chosen, *_), link = self._tables[fit], fit.link
+        z, k = fit.indices(sample), len(chosen)
+        terms = link.basis.at(z)
+        derivatives = link.family.derivatives(link.coef @ terms.T, sample.encoded(link.family))
+        slopes = link.slopes(terms)
+        score, curved = derivatives.through(slopes)
+        scores, kinship = self._scores(fit, score * sample.w)
+        stands_out = scores**2 / 2 > self._luck
+        if not is_needed and not np.delete(stands_out, chosen).any():
+            return None
+        weights = np.einsum("akn,akn->an", slopes, curved)
+        weights += 0.1 * weights.mean(axis=1, keepdims=True) + 1e-300
+        fitted = sample.X[:, :k] @ fit.B[:k]
+        # Faint loadings are the ridge's to refit: held fixed, they would leak their rows into it.
+        is_faint = (self._stages > 1) & (self._sizes(fit) / 2 < self._luck)
+        faint = sample.X[:, :k] @ (fit.B[:k] * is_faint[:, None])
+        targets = z.T + score / weights
+        if _is_discriminant(fit):
+            # Where classes barely overlap, the likelihood's working index only repeats the fit.
+            cross = (z.T * sample.w) @ sample.T / sample.n
+            targets, weights = np.linalg.pinv(cross).T @ sample.T.T, np.ones(weights.shape)
+        targets = targets - (fitted - faint).T
+        ridges = [
+            self._ridge(target, w * sample.w, self._stages)
+            for target, w in zip(targets, weights, strict=True)
+        ]
+        for a, ridge in enumerate(ridges):
+            fitted[:, a] += ridge.held_out - faint[:, a] if ridge else 0
+        beyond_chance = (np.sqrt(2 * self._luck) + RELATED) / sample.n**0.5
+        active, related = self._active(fit), kinship > max(beyond_chance, LEAST_CORRELATION)
+        scores[active] = 0
+        new = best(scores, NEW_COLUMNS + min(int(stands_out.sum()), 2 * len(active)))
+        kin = best(kinship * related, (NEW_COLUMNS + len(active)) // 2)
+        table = self._table([active, new[:3], kin, new], ridges, related)
+        if table.sample.X.shape[1] < fit.q:
+            return None
+        start = self._carried(fit, table, fitted)
+        return self._noted(self._moves(table).adopt(start, is_carried=False), table)
+
+    def settle(self, fit: Fit) -> Fit:
+        """Renew the table until no column outside it stands out, and no ridge fit gains."""
+        if fit in self._settled or self.honest_loss(fit) > self._luck:
+            return fit
+        is_needed = True
+        for _ in range(MOST_ROUNDS):
+            renewed = self._renewed(fit, is_needed)
+            if renewed is None or (gain := self._gain(fit, renewed)) < -settings.CLEAR_GAIN:
+                break
+            fit = renewed
+            is_needed = gain > settings.CLEAR_GAIN and bool(self._tables[fit].ridges)
+            if gain < 0:
+                break
+        self._settled.add(fit)
+        return fit
+
+    def _explore(self, fit: Fit) -> tuple[Fit, InSample, Evidence]:
+        """The fit on a table of the columns that its residuals point to, and what they show."""
+        (sample, _, ridges, related), link = self._tables[fit], fit.link
+        z, active = fit.indices(sample), self._active(fit)
+        if self.honest_loss(fit) > 0:  # its residuals would only add the luck of its columns to y
+            order = np.argsort(-sample.targets.emphasis, kind="stable")
+            residuals = sample.T.T[order]
+            waves = oscillating_columns(self._passes, residuals[0] * sample.w, 1)
+            active = np.append(active[: fit.q], waves)
+        else:
+            derivatives = link.family.derivatives(link(z), sample.encoded(link.family))
+            residuals = link.family.residuals(derivatives)
+        pulls = unit_rows(residuals[:2] * sample.w)
+        linear = self._scores(fit, np.concatenate([pulls, pulls[0] * np.tanh(z.T / 2)]))[0]
+        linear[active] = 0
+        paired = paired_columns(self._passes, pulls, EXPLORED_COLUMNS)
+        more = (
+            [self._ridge(each, sample.w) for each in residuals[1:2]] if self._is_dense(fit) else []
+        )
+        columns = [active, paired, best(linear, EXPLORED_COLUMNS // 2)]
+        table = self._table(columns, [*ridges, *more], related)
+        moves, start = self._moves(table), fit
+        if table.sample.X.shape[1] > fit.q:
+            start = self._noted(self._carried(self._doubted(fit), table, sample.X @ fit.B), table)
+        else:
+            moves = self._moves(self._tables[fit])
+        # The test does not allow for the choice of columns: it calls for a search, and no more.
+        pvalue, curvature, directions = moves.evidence(start)
+        pvalue = max(pvalue, settings.LEVEL) if len(start.B) > fit.q else 1.0
+        return start, moves, Evidence(pvalue, max(curvature, settings.LEVEL), directions)
+
+    def evidence(self, fit: Fit) -> Evidence:
+        if fit not in self._explored:
+            self._explored[fit] = self._explore(fit)
+        return self._explored[fit][2]
+
+    def _challenger(self, incumbent: Fit, fit: Fit, table: Working) -> Fit:
+        """A rough fit may lack some of its columns, so it is settled unless it is hopeless."""
+        self._noted(fit, table)
+        return self.settle(fit) if self.gain(incumbent, fit) > -self._luck else fit
+
+    def curve(self, fit: Fit, evidence: Evidence) -> Fit:
+        start, moves, _ = self._explored[fit]
+        return self._challenger(fit, moves.curve(start, evidence), self._tables[start])
+
+    def extend(self, fit: Fit, evidence: Evidence) -> Fit:
+        start, moves, _ = self._explored[fit]
+        if len(start.B) == fit.q:
+            raise self._too_many(fit.q + 1)
+        larger = self._challenger(fit, moves.extend(start, evidence), self._tables[start])
+        doubted = self._noted(self._doubted(larger), self._tables[larger])
+        self._settled |= {doubted} if larger in self._settled else set()
+        return doubted
+
+    def extend_linear(self, fit: Fit) -> Fit:
+        table = self._opening
+        if table.sample.X.shape[1] <= fit.q:
+            return fit
+        start = self._carried(fit, table, self._tables[fit].sample.X @ fit.B)
+        larger = self._moves(table).extend_linear(start)
+        return fit if larger is start else self._challenger(fit, larger, table)
+
+    def improve(self, fit: Fit) -> Fit:
+        return fit
+
+    def reduce(self, fit: Fit) -> Fit:
+        return self._noted(self._moves(self._tables[fit]).reduce(fit), self._tables[fit])
+
+    def depends(self, fit: Fit) -> bool:
+        """Whether y depends on X at all."""
+        base = self._base
+        if self.honest_loss(fit) < -settings.CLEAR_GAIN - 2 * self._luck:
+            return True
+        T = base.T.T[base.targets.emphasis > 0.5][:3]
+        return dependence_pvalue(self._passes, base, T, self._units, self._rng) <= settings.LEVEL
+
+    def finish(self, fit: Fit) -> tuple[Fit, Sample]:
+        """Try the other families, converge, and fit the link at the final B."""
+        moves = self._moves(self._tables[fit])
+        plain = moves.plain(fit) if fit.is_simple else None
+        if plain and self._tables[fit].ridges:  # which should be fitted on y's own scale too
+            plain = self.settle(self._noted(plain, self._tables[fit]))
+            moves = self._moves(self._tables[plain])
+        return moves.conclude(plain or moves.finish(fit)), moves.sample
