@@ -12,7 +12,8 @@ Weights ride in the exponent as logarithms, so they cost nothing. A strip owns i
 result and one row of partial column sums, which are added in strip order. So threads take strips
 as they fall free, and the bits do not depend on how many threads there are.
 
-The primitives on single rows are cut into a few slabs of rows, which are dealt out in the same way.
+The primitives on single rows are cut into a few slabs of rows, each with its own partial sums. A
+thread takes a run of them, which it mostly finds in its cache from the call before.
 """
 
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
@@ -21,7 +22,7 @@ from cython.parallel cimport prange, threadid
 from libc.math cimport log2
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uintptr_t
-from libc.string cimport strcmp
+from libc.string cimport memcpy, strcmp
 
 import numpy as np
 
@@ -49,6 +50,9 @@ cdef extern from "_simd/platform.h" nogil:
         void pair_strip(const pair_job *, ptrdiff_t, double *, double *) nogil
         void waves(matrix, matrix, matrix, double *) nogil
         void wave_sums(matrix, matrix, matrix, matrix, double *) nogil
+        void squash(const double *, ptrdiff_t, double *, double *) nogil
+        void student(const double *, const double *, double, double, matrix) nogil
+        void dots(matrix, matrix, matrix) nogil
         void bumps(matrix, matrix, matrix, matrix, double *) nogil
         void gram(matrix, matrix, const double *, matrix, double *) nogil
         void project(matrix, const double *, matrix, bint, matrix, double *) nogil
@@ -71,9 +75,10 @@ cdef extern from "_simd/platform.h" nogil:
 
 
 # Waking a thread costs about as much as this many multiply-adds.
-cdef double WORK_PER_THREAD = 1e6
+cdef double WORK_PER_THREAD = 2e5
 # A Gram matrix has a partial sum for each slab, so slabs are few, and a large matrix has one.
 cdef double MOST_SLABS = 8, MOST_SLAB_CELLS = 1 << 20
+cdef ptrdiff_t CHUNK = 256  # rows of a slab whose intermediate results stay in the L1 cache
 # On a busy machine OpenMP waits milliseconds for a thread that has no core. When a call took longer
 # than one thread would have, the process stays serial for this many times what it lost.
 cdef double PATIENCE = 30
@@ -239,7 +244,8 @@ ctypedef void (*task)(const void *job, ptrdiff_t number, double *scratch) noexce
 
 
 cdef void run_tasks(
-    task run, const void *job, ptrdiff_t count, int threads, double *scratch, ptrdiff_t size
+    task run, const void *job, ptrdiff_t count, int threads, double *scratch, ptrdiff_t size,
+    bint are_equal,
 ) noexcept nogil:
     """Run the tasks in any order. Each thread has `size` doubles of the scratch."""
     global serial_until
@@ -249,9 +255,11 @@ cdef void run_tasks(
             run(job, number, scratch)
         return
     cdef double start = wall_seconds(), busy = 0, before, lost
-    for number in prange(count, num_threads=threads, schedule="dynamic"):
+    cdef ptrdiff_t share, shares = threads if are_equal else count
+    for share in prange(shares, num_threads=threads, schedule="dynamic"):
         before = thread_seconds()
-        run(job, number, scratch + threadid() * size)
+        for number in range(share * count // shares, (share + 1) * count // shares):
+            run(job, number, scratch + threadid() * size)
         busy += thread_seconds() - before
     lost = wall_seconds() - start - busy
     if lost > 0:
@@ -303,7 +311,7 @@ def pair_product(left, right, values, int threads=1):
             job.product = product.at(index)
             job.row_sums = row_sums.at(index).data
             each_strip.pairs = job
-            run_tasks(strip_task, &each_strip, strips, threads, scratch.data, size)
+            run_tasks(strip_task, &each_strip, strips, threads, scratch.data, size, False)
             total = column_sums.at(index).data
             for strip in range(strips):
                 for j in range(strip * STRIP * job.triangle, m):
@@ -335,57 +343,102 @@ def wave_sums(points, frequencies, values):
 
 # A primitive on slabs of rows. How they are cut depends on the work alone, and not on the threads.
 ctypedef struct slab_job:
-    matrix rows, first, second, out
-    double *vector
-    ptrdiff_t length
+    ptrdiff_t n, length, slabs
+    matrix rows, weights, out  # most primitives have these
+    matrix centres, precisions, coef, root, score, information, more, more_out
+    double df, spread
+    const int *codes  # (n, factors)
+    ptrdiff_t factors
 
 
-cdef matrix slab(matrix whole, const slab_job *job, ptrdiff_t number) noexcept nogil:
-    whole.data += number * job.length * whole.stride
-    whole.rows = min(job.length, whole.rows - number * job.length)
+cdef inline double *row_of(matrix whole, ptrdiff_t i) noexcept nogil:
+    return whole.data + i * whole.stride
+
+
+cdef inline matrix rows_of(matrix whole, ptrdiff_t first, ptrdiff_t count) noexcept nogil:
+    whole.data, whole.rows = row_of(whole, first), count
     return whole
 
 
-cdef ptrdiff_t cut_slabs(slab_job *job, double work_per_row) noexcept:
-    """Set the slabs' length, and return their number."""
-    cdef ptrdiff_t n = job.rows.rows
-    cdef ptrdiff_t count = <ptrdiff_t>min(MOST_SLABS, n * work_per_row / WORK_PER_THREAD, n / STRIP)
-    count = max(1, count - count % 2)
-    job.length = max(1, (n + count - 1) // count)
-    return max(1, (n + job.length - 1) // job.length)
+cdef inline matrix columns_of(matrix whole, ptrdiff_t first, ptrdiff_t count) noexcept nogil:
+    if whole.data:
+        whole.data, whole.columns = whole.data + first, count
+    return whole
 
 
-cdef int run_slabs(task run, slab_job *job, ptrdiff_t count, int threads, ptrdiff_t size) except -1:
-    threads, size = <int>max(1, min(threads, count)), (size + 7) // 8 * 8
-    cdef Scratch scratch = allocate(threads * size)
-    with nogil:
-        run_tasks(run, job, count, threads, scratch.data, size)
-    return 0
+cdef inline matrix take(double **scratch, ptrdiff_t rows, ptrdiff_t columns) noexcept nogil:
+    """A matrix from the front of the scratch, which stays aligned."""
+    cdef matrix taken = matrix(scratch[0], rows, columns, columns)
+    scratch[0] += (rows * columns + 7) // 8 * 8
+    return taken
 
 
-cdef void bumps_task(const void *given, ptrdiff_t k, double *scratch) noexcept nogil:
-    cdef const slab_job *job = <const slab_job *>given
-    active.bumps(slab(job.rows, job, k), job.first, job.second, slab(job.out, job, k), scratch)
+cdef inline ptrdiff_t slab_length(const slab_job *job, ptrdiff_t slab) noexcept nogil:
+    return min(job.length, job.n - slab * job.length)
 
 
-def bumps(points, centres, precisions, int threads=1):
-    cdef Stack x = as_stack(points, 2), c = as_stack(centres, 2), p = as_stack(precisions, 2)
-    cdef ptrdiff_t m = c.first.rows, d = c.first.columns
-    require(x.first.columns == d == p.first.columns and p.first.rows == m)
-    result = np.empty((x.first.rows, m))
-    cdef Stack out = as_stack(result, 2)
-    cdef slab_job job = slab_job(x.first, c.first, p.first, out.first, NULL, 0)
-    run_slabs(bumps_task, &job, cut_slabs(&job, m * (3 * d + 16)), threads, bump_scratch(m, d))
-    return result
+cdef class Call:
+    """A job, and the arrays that it points into."""
+
+    cdef slab_job job
+    cdef list held
+
+    def __cinit__(self):
+        self.held = []
+
+    cdef matrix view(self, array, int ndim, ptrdiff_t rows=-1, ptrdiff_t columns=-1) except *:
+        """The array as a matrix, which must have any sizes that are given. None has no data."""
+        if array is None:
+            return ABSENT.first
+        cdef Stack stack = as_stack(array, ndim)
+        require(rows in (-1, stack.first.rows) and columns in (-1, stack.first.columns))
+        self.held.append(stack)
+        return stack.first
+
+    cdef int read_codes(self, codes, ptrdiff_t levels, ptrdiff_t paired) except -1:
+        """All must be below `levels`, and those of every factor but the last below `paired`."""
+        cdef const int[:, ::1] table = np.ascontiguousarray(codes, np.intc)
+        self.held.append(table)
+        self.job.n, self.job.factors = table.shape[0], table.shape[1]
+        require(self.job.factors > 0)
+        self.job.codes = &table[0, 0]
+        cdef unsigned int largest = 0, last = 0
+        cdef ptrdiff_t i, f
+        for i in range(self.job.n):
+            last = max(last, <unsigned int>table[i, self.job.factors - 1])
+            for f in range(self.job.factors - 1):
+                largest = max(largest, <unsigned int>table[i, f])
+        return require(not self.job.n or (last < levels and largest < min(levels, paired)))
+
+    cdef ptrdiff_t cut(self, ptrdiff_t n, double work_per_row, double most=MOST_SLABS) noexcept:
+        """Cut n rows into slabs, and return their number."""
+        cdef ptrdiff_t count = <ptrdiff_t>min(most, n * work_per_row / WORK_PER_THREAD, n / STRIP)
+        count = max(1, count - count % 2)
+        self.job.n, self.job.length = n, max(1, (n + count - 1) // count)
+        self.job.slabs = max(1, (n + self.job.length - 1) // self.job.length)
+        return self.job.slabs
+
+    cdef int run(
+        self, task each, ptrdiff_t count, int threads, ptrdiff_t size, bint are_equal=True
+    ) except -1:
+        threads, size = <int>max(1, min(threads, count)), (size + 71) // 8 * 8
+        cdef Scratch scratch = allocate(threads * size)
+        with nogil:
+            run_tasks(each, &self.job, count, threads, scratch.data, size, are_equal)
+        return 0
 
 
-cdef void gram_task(const void *given, ptrdiff_t k, double *scratch) noexcept nogil:
+cdef void gram_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
     """Each slab has a result of its own, and they lie one after another."""
     cdef const slab_job *job = <const slab_job *>given
-    cdef matrix out = job.out
-    cdef double *weights = job.vector + k * job.length if job.vector else NULL
-    out.data += k * out.rows * out.columns
-    active.gram(slab(job.rows, job, k), slab(job.first, job, k), weights, out, scratch)
+    cdef ptrdiff_t first = slab * job.length, n = slab_length(job, slab), a = job.rows.columns
+    active.gram(
+        rows_of(job.rows, first, n),
+        rows_of(job.more, first, n),
+        columns_of(job.weights, first, n).data,
+        rows_of(job.out, slab * a, a),
+        scratch,
+    )
 
 
 def gram(left, right, weights=None, int threads=1):
@@ -395,22 +448,26 @@ def gram(left, right, weights=None, int threads=1):
     cdef Stack w = ABSENT if weights is None else as_stack(weights, 1, batched)
     require(a.count == b.count and a.first.rows == b.first.rows)
     require(weights is None or (w.count == a.count and w.first.columns == a.first.rows))
-    cdef ptrdiff_t rows = a.first.columns, columns = b.first.columns, i, count = 1
-    cdef slab_job job = slab_job(a.first, b.first, b.first, b.first, NULL, a.first.rows)
-    if not batched and rows * columns <= MOST_SLAB_CELLS:
-        count = cut_slabs(&job, rows * (columns + 8) / (2.0 if a is b else 1.0))
-    result = np.empty((a.count * count, rows, columns))
+    cdef ptrdiff_t rows = a.first.columns, columns = b.first.columns, i
+    cdef double most = 1 if rows * columns > MOST_SLAB_CELLS else MOST_SLABS
+    cdef Call call = Call()
+    cdef ptrdiff_t slabs = call.cut(a.first.rows, rows * (columns + 8) / (1.0 + (a is b)), most)
+    result = np.empty((a.count, slabs * rows, columns))
     cdef Stack out = as_stack(result, 2, True)
     for i in range(a.count):
-        job.rows, job.first, job.vector, job.out = a.at(i), b.at(i), w.at(i).data, out.at(i)
-        run_slabs(gram_task, &job, count, threads, gram_scratch(rows, columns))
-    return result if batched else result[0] if count == 1 else result.sum(axis=0)
+        call.job.rows, call.job.more, call.job.weights = a.at(i), b.at(i), w.at(i)
+        call.job.out = out.at(i)
+        call.run(gram_task, slabs, threads, gram_scratch(rows, columns))
+    if slabs > 1:
+        result = np.add.reduce(result.reshape(a.count, slabs, rows, columns), 1)
+    return result if batched else result[0]
 
 
-cdef void project_task(const void *given, ptrdiff_t k, double *scratch) noexcept nogil:
+cdef void project_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
     cdef const slab_job *job = <const slab_job *>given
-    cdef matrix rows = slab(job.rows, job, k)
-    active.project(rows, job.vector, job.first, False, slab(job.out, job, k), scratch)
+    cdef ptrdiff_t first = slab * job.length, n = slab_length(job, slab)
+    cdef matrix rows = rows_of(job.rows, first, n)
+    active.project(rows, job.centres.data, job.coef, False, rows_of(job.out, first, n), scratch)
 
 
 def project(points, origin, directions, int threads=1):
@@ -422,27 +479,373 @@ def project(points, origin, directions, int threads=1):
     require(origin is None or (o.count == x.count and o.first.columns == d))
     result = np.empty(points.shape[:batched] + (x.first.rows, k))
     cdef Stack out = as_stack(result, 2, batched)
-    cdef slab_job job
+    cdef Call call = Call()
     for i in range(x.count):
-        job = slab_job(x.at(i), b.at(i), b.at(i), out.at(i), o.at(i).data, 0)
-        run_slabs(project_task, &job, cut_slabs(&job, d * (k + 8)), threads, project_scratch(d, k))
+        call.job.rows, call.job.centres, call.job.coef = x.at(i), o.at(i), b.at(i)
+        call.job.out = out.at(i)
+        call.run(project_task, call.cut(x.first.rows, d * (k + 8)), threads, project_scratch(d, k))
     return result
 
 
-cdef void leverages_task(const void *given, ptrdiff_t k, double *scratch) noexcept nogil:
+cdef void terms_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
     cdef const slab_job *job = <const slab_job *>given
-    active.project(slab(job.rows, job, k), NULL, job.first, True, slab(job.out, job, k), scratch)
+    cdef ptrdiff_t first = slab * job.length, n = slab_length(job, slab), q = job.rows.rows, a, i
+    cdef matrix z = columns_of(job.rows, first, n), out = rows_of(job.out, first, n)
+    cdef matrix squashed = take(&scratch, q, n), slopes = take(&scratch, 1, n)
+    if job.centres.rows > 1 + q:
+        for a in range(q):
+            active.squash(row_of(z, a), n, row_of(squashed, a), slopes.data)
+        active.bumps(squashed, job.centres, job.precisions, out, scratch)
+    for i in range(n):
+        row_of(out, i)[0] = 1
+        for a in range(q):
+            row_of(out, i)[1 + a] = row_of(z, a)[i]
+        if job.more.data:
+            memcpy(
+                row_of(out, i) + job.centres.rows,
+                row_of(job.more, first + i),
+                job.more.columns * sizeof(double),
+            )
 
 
-def leverages(points, root, int threads=1):
-    cdef Stack x = as_stack(points, 2), b = as_stack(root.T, 2)
-    cdef ptrdiff_t d = b.first.rows, k = b.first.columns
-    require(x.first.columns == d)
-    result = np.zeros((x.first.rows, 1))
-    cdef Stack out = as_stack(result, 2)
-    cdef slab_job job = slab_job(x.first, b.first, b.first, out.first, NULL, 0)
-    run_slabs(leverages_task, &job, cut_slabs(&job, d * k / 2.0), threads, project_scratch(d, k))
+def link_terms(indices, centres, precisions, columns=None, int threads=1):
+    cdef Call call = Call()
+    cdef slab_job *job = &call.job
+    job.rows = call.view(indices, 2)
+    cdef ptrdiff_t q = job.rows.rows, n = job.rows.columns, m = len(centres)
+    require(m > q)
+    job.centres, job.precisions = call.view(centres, 2, m, q), call.view(precisions, 2, m, q)
+    job.more = call.view(columns, 2, n)
+    result = np.empty((n, m + job.more.columns))
+    job.out = call.view(result, 2)
+    call.cut(n, 16 * m + 3 * q * (m - q))
+    call.run(terms_task, job.slabs, threads, (m > q + 1) * ((q + 1) * job.length + bump_scratch(m, q)))
+    return result
+
+
+cdef void values_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
+    cdef const slab_job *job = <const slab_job *>given
+    cdef ptrdiff_t first = slab * job.length, n = slab_length(job, slab), d = job.rows.columns
+    cdef matrix out = columns_of(job.out, first, n)
+    cdef ptrdiff_t i, k, f
+    cdef double total
+    active.dots(rows_of(job.rows, first, n), job.coef, out)
+    for k in range(out.rows if job.codes else 0):
+        for i in range(n):
+            total = 0
+            for f in range(job.factors):
+                total += row_of(job.coef, k)[d + job.codes[(first + i) * job.factors + f]]
+            row_of(out, k)[i] += total
+
+
+def linear_values(columns, codes, coef, int threads=1):
+    cdef Call call = Call()
+    cdef slab_job *job = &call.job
+    job.rows, job.coef = call.view(columns, 2), call.view(coef, 2)
+    cdef ptrdiff_t n = job.rows.rows, d = job.rows.columns, levels = job.coef.columns - d
+    require(levels == 0 if codes is None else levels > 0 and len(codes) == n)
+    if codes is not None:
+        call.read_codes(codes, levels, levels)
+    result = np.empty((job.coef.rows, n))
+    job.out = call.view(result, 2)
+    call.run(values_task, call.cut(n, (2 + job.coef.rows) * (2 * d + 40)), threads, 0)
+    return result
+
+
+cdef void sums_task(const void *given, ptrdiff_t number, double *scratch) noexcept nogil:
+    """One slab's Gram matrix under one row of the information. The first also has the gradient."""
+    cdef const slab_job *job = <const slab_job *>given
+    cdef ptrdiff_t count = max(job.information.rows, 1), slab = number // count, r = number % count
+    cdef ptrdiff_t first = slab * job.length, n = slab_length(job, slab)
+    cdef ptrdiff_t m = job.rows.columns, k = job.score.rows, i, j
+    cdef matrix rows = rows_of(job.rows, first, n), scores = take(&scratch, n, k)
+    cdef matrix out = rows_of(job.out, slab * (job.information.rows * m + k), m)
+    cdef double *w = columns_of(job.weights, first, n).data
+    cdef double *weights = take(&scratch, 1, n).data
+    if job.information.rows:
+        for i in range(n):
+            weights[i] = row_of(job.information, r)[first + i] * (w[i] if w else 1)
+        active.gram(rows, rows, weights, rows_of(out, k + r * m, m), scratch)
+    if r == 0:
+        for j in range(k):
+            for i in range(n):
+                row_of(scores, i)[j] = row_of(job.score, j)[first + i]
+        active.gram(scores, rows, w, rows_of(out, 0, k), scratch)
+
+
+def normal_sums(columns, score, information, weights=None, int threads=1):
+    cdef Call call = Call()
+    cdef slab_job *job = &call.job
+    job.rows = call.view(columns, 2)
+    cdef ptrdiff_t n = job.rows.rows, m = job.rows.columns
+    job.score, job.information = call.view(score, 2, -1, n), call.view(information, 2, -1, n)
+    job.weights = call.view(weights, 1, 1, n)
+    cdef ptrdiff_t k = job.score.rows, r = job.information.rows, count = max(r, 1)
+    cdef double most = min(MOST_SLABS / count, 8 * MOST_SLAB_CELLS / (1.0 + r * m * m))
+    cdef double work = (r * m / 2.0 + 4 * k + 8) * (m + 16)
+    call.cut(n, work, max(most, 1 + count % 2))
+    sums = np.empty((job.slabs * (k + r * m), m))
+    job.out = call.view(sums, 2)
+    threads = threads if n * work > 2 * WORK_PER_THREAD else 1
+    cdef ptrdiff_t size = (k + 1) * job.length + gram_scratch(max(m, k), m)
+    call.run(sums_task, job.slabs * count, threads, size)
+    if job.slabs > 1:
+        sums = np.add.reduce(sums.reshape(job.slabs, k + r * m, m))
+    return sums[:k], sums[k:].reshape(r, m, m)
+
+
+cdef void level_sums_task(const void *given, ptrdiff_t number, double *scratch) noexcept nogil:
+    """One factor under one row of the information, so that no two tasks add to one level."""
+    cdef const slab_job *job = <const slab_job *>given
+    cdef ptrdiff_t r = number // job.factors, f = number % job.factors, d = job.rows.columns, i, j
+    cdef ptrdiff_t levels = job.out.rows // job.information.rows
+    cdef const int *codes
+    cdef const double *row
+    cdef double *sums
+    cdef double weight
+    for i in range(job.n):
+        codes, row = job.codes + i * job.factors, row_of(job.rows, i)
+        weight, sums = row_of(job.information, r)[i], row_of(job.out, r * levels + codes[f])
+        sums[0] += row_of(job.score, r)[i]
+        sums[1] += weight
+        for j in range(d):
+            sums[2 + j] += weight * row[j]
+        for j in range(f):
+            sums[2 + d + codes[j]] += weight
+
+
+def level_sums(columns, codes, score, information, ptrdiff_t levels, ptrdiff_t paired, int threads=1):
+    cdef Call call = Call()
+    cdef slab_job *job = &call.job
+    call.read_codes(codes, levels, max(paired, 1))
+    require(paired > 0 or job.factors == 1)
+    job.rows, job.score = call.view(columns, 2, job.n), call.view(score, 2, -1, job.n)
+    cdef ptrdiff_t r = job.score.rows, d = job.rows.columns
+    job.information = call.view(information, 2, r, job.n)
+    sums = np.zeros((r * levels, 2 + d + paired))
+    job.out = call.view(sums, 2)
+    threads = threads if 16.0 * job.n * r * job.factors * (d + 8) > WORK_PER_THREAD else 1
+    call.run(level_sums_task, r * job.factors, threads, 0, False)
+    sums = sums.reshape(r, levels, 2 + d + paired)
+    return sums[:, :, 0], sums[:, :, 1], sums[:, :, 2 : 2 + d], sums[:, :, 2 + d :]
+
+
+cdef double absorb_levels(const slab_job *job, ptrdiff_t i, double *rest) noexcept nogil:
+    """Set a row's columns less their regression on its levels, and return the levels' leverage."""
+    cdef const int *codes = job.codes + i * job.factors
+    cdef ptrdiff_t d = job.rows.columns, f, j
+    cdef const double *slopes
+    cdef double pairs = 0, own = 0
+    memcpy(rest, row_of(job.rows, i), d * sizeof(double))
+    for f in range(job.factors):
+        slopes = row_of(job.coef, codes[f])
+        for j in range(d):
+            rest[j] -= slopes[j]
+        own += job.weights.data[codes[f]]
+        for j in range(f):
+            pairs += row_of(job.more, codes[f])[codes[j]]
+    return own + 2 * pairs
+
+
+cdef void leverages_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
+    cdef const slab_job *job = <const slab_job *>given
+    cdef ptrdiff_t first = slab * job.length, n = slab_length(job, slab), i
+    cdef matrix rows = rows_of(job.rows, first, n), out = rows_of(job.out, first, n)
+    cdef double *of_levels = NULL
+    if job.codes:
+        rows, of_levels = take(&scratch, n, rows.columns), take(&scratch, 1, n).data
+        for i in range(n):
+            of_levels[i] = absorb_levels(job, first + i, row_of(rows, i))
+    active.project(rows, NULL, job.root, True, out, scratch)
+    for i in range(n if job.codes else 0):
+        out.data[i] += of_levels[i]
+
+
+def leverages(columns, root, levels=None, int threads=1):
+    cdef Call call = Call()
+    cdef slab_job *job = &call.job
+    job.rows = call.view(columns, 2)
+    cdef ptrdiff_t n = job.rows.rows, d = job.rows.columns
+    job.root = call.view(root.T, 2, d)
+    if levels is not None:
+        codes, slopes, variances, covariances = levels
+        require(len(codes) == n)
+        job.coef, job.weights = call.view(slopes, 2, -1, d), call.view(variances, 1, 1, len(slopes))
+        job.more = call.view(covariances, 2, job.coef.rows)
+        call.read_codes(codes, job.coef.rows, job.more.columns)
+    result = np.zeros((n, 1))
+    job.out = call.view(result, 2)
+    call.cut(n, (d + 16) * (job.root.columns / 2.0 + 8 * job.factors))
+    cdef ptrdiff_t size = project_scratch(d, job.root.columns)
+    call.run(leverages_task, job.slabs, threads, size + (job.factors > 0) * job.length * (d + 1))
     return result[:, 0]
+
+
+cdef void student_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
+    cdef const slab_job *job = <const slab_job *>given
+    cdef ptrdiff_t first = slab * job.length
+    cdef matrix out = columns_of(job.out, first, slab_length(job, slab))
+    active.student(job.rows.data + first, job.more.data + first, job.df, job.spread, out)
+
+
+def student(residuals, log_scales, double df, double spread, int threads=1):
+    cdef Call call = Call()
+    cdef slab_job *job = &call.job
+    job.rows, job.df, job.spread = call.view(residuals, 1), df, spread
+    job.more = call.view(log_scales, 1, 1, job.rows.columns)
+    result = np.empty((5, job.rows.columns))
+    job.out = call.view(result, 2)
+    call.run(student_task, call.cut(job.rows.columns, 100), threads, 0)
+    return result
+
+
+cdef void find_slopes(
+    const slab_job *job, ptrdiff_t first, matrix slopes, double *scratch
+) noexcept nogil:
+    """A chunk's slopes, as q k rows. `job.more` has each one's two moments of the terms."""
+    cdef ptrdiff_t n = slopes.columns, k = job.coef.rows, a, j, i
+    cdef matrix moments = take(&scratch, job.more.rows, n), index = take(&scratch, 3, n)
+    cdef double *squashed = row_of(index, 1)
+    cdef double *rates = row_of(index, 2)
+    cdef double *pulls
+    cdef double *out
+    cdef double linear
+    active.dots(rows_of(job.rows, first, n), job.more, moments)
+    for a in range(job.centres.columns):
+        for i in range(n):
+            index.data[i] = row_of(job.rows, first + i)[1 + a]
+        active.squash(index.data, n, squashed, rates)
+        for j in range(k):
+            pulls, out = row_of(moments, 2 * (a * k + j)), row_of(slopes, a * k + j)
+            linear = row_of(job.coef, j)[1 + a]
+            for i in range(n):
+                out[i] = linear + rates[i] * (pulls[i] - squashed[i] * pulls[n + i])
+
+
+cdef inline void add_products(
+    double *sums, const double *a, const double *b, ptrdiff_t n, bint is_first
+) noexcept nogil:
+    cdef ptrdiff_t i
+    if is_first:
+        for i in range(n):
+            sums[i] = a[i] * b[i]
+    else:
+        for i in range(n):
+            sums[i] += a[i] * b[i]
+
+
+cdef void chain_rule(const slab_job *job, ptrdiff_t first, ptrdiff_t n) noexcept nogil:
+    """From the slopes, the other three results for a chunk."""
+    cdef ptrdiff_t q = job.centres.columns, k = job.coef.rows, a, j, other, pair
+    cdef matrix out = columns_of(job.out, first, n), totals = columns_of(job.more_out, first, n)
+    cdef matrix information = columns_of(job.information, first, n)
+    cdef double *w = job.weights.data + first
+    cdef double *slope
+    cdef double *curved
+    for a in range(q):
+        for j in range(k):
+            slope, curved = row_of(out, a * k + j), row_of(out, (q + a) * k + j)
+            if information.rows <= k:
+                add_products(curved, slope, row_of(information, j % information.rows), n, True)
+            for other in range(k if information.rows > k else 0):
+                pair = max(j, other) * (max(j, other) + 1) // 2 + min(j, other)
+                add_products(
+                    curved, row_of(out, a * k + other), row_of(information, pair), n, other == 0
+                )
+            add_products(curved, curved, w, n, True)
+            add_products(row_of(totals, a), slope, row_of(job.score, j) + first, n, j == 0)
+            add_products(row_of(totals, q + a), slope, curved, n, j == 0)
+        add_products(row_of(totals, a), row_of(totals, a), w, n, True)
+
+
+cdef void index_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
+    cdef const slab_job *job = <const slab_job *>given
+    cdef ptrdiff_t first = slab * job.length, end = first + slab_length(job, slab), n
+    while first < end:
+        n = min(CHUNK, end - first)
+        find_slopes(job, first, columns_of(job.out, first, n), scratch)
+        chain_rule(job, first, n)
+        first += n
+
+
+def index_derivatives(terms, centres, precisions, coef, score, information, weights, int threads=1):
+    cdef Call call = Call()
+    cdef slab_job *job = &call.job
+    job.rows = call.view(terms, 2)
+    cdef ptrdiff_t n = job.rows.rows, m = job.rows.columns, a, j, t
+    job.centres, job.coef = call.view(centres, 2, m), call.view(coef, 2, -1, m)
+    cdef ptrdiff_t q = job.centres.columns, k = job.coef.rows
+    job.precisions, job.weights = call.view(precisions, 2, m, q), call.view(weights, 1, 1, n)
+    job.score, job.information = call.view(score, 2, k, n), call.view(information, 2, -1, n)
+    require(m > q and k > 0 and job.information.rows in (1, k, k * (k + 1) // 2))
+    cdef Scratch moments = allocate(2 * q * k * m)
+    job.more = matrix(moments.data, 2 * q * k, m, m)
+    cdef double *pulls
+    for a in range(q):
+        for j in range(k):
+            pulls = row_of(job.more, 2 * (a * k + j))
+            for t in range(m):
+                pulls[m + t] = row_of(job.precisions, t)[a] * row_of(job.coef, j)[t]
+                pulls[t] = pulls[m + t] * row_of(job.centres, t)[a]
+    slopes, totals = np.empty((2 * q * k, n)), np.empty((2 * q, n))
+    job.out, job.more_out = call.view(slopes, 2), call.view(totals, 2)
+    call.cut(n, q * (2 * k * (m + 60) + 8 * job.information.rows))
+    call.run(index_task, job.slabs, threads, (2 * q * k + 3) * CHUNK)
+    slopes = slopes.reshape(2, q, k, n)
+    return totals[:q], totals[q:], slopes[0], slopes[1]
+
+
+cdef bint solve_in_place(const slab_job *job, double *scratch) noexcept nogil:
+    """`job.score` comes in as the gradient and leaves as the step. `job.out` gets the pull."""
+    cdef ptrdiff_t size = job.information.rows, m = job.rows.rows, start, i, j
+    cdef matrix penalised = take(&scratch, size, size), block = take(&scratch, m, m)
+    cdef matrix half = take(&scratch, size, job.score.rows), below
+    cdef double *strengths = job.weights.data
+    cdef double total
+    for i in range(size):
+        start = i - i % m
+        memcpy(row_of(penalised, i), row_of(job.information, i), size * sizeof(double))
+        for j in range(m):
+            row_of(penalised, i)[start + j] += strengths[i] * row_of(job.rows, i - start)[j]
+        row_of(penalised, i)[i] *= 1 + 1e-11
+    if not active.inverse_root(penalised, job.root, scratch):
+        return False
+    for i in range(size // m):
+        active.dots(job.rows, columns_of(job.coef, i * m, m), columns_of(job.out, i * m, m))
+    for j in range(job.score.rows):
+        for i in range(size):
+            row_of(job.out, j)[i] = row_of(job.score, j)[i] - strengths[i] * row_of(job.out, j)[i]
+    active.dots(job.out, job.root, half)
+    active.gram(half, job.root, NULL, job.score, scratch)
+    for i in range(size):
+        if i % m == 0:  # the root is zero above this block
+            below = columns_of(rows_of(job.root, i, size - i), i, m)
+            active.gram(below, below, NULL, block, scratch)
+        active.dots(rows_of(block, i % m, 1), rows_of(job.rows, i % m, 1), matrix(&total, 1, 1, 1))
+        job.more_out.data[i] = 1 - strengths[i] * total
+    return True
+
+
+def penalised_step(hessian, gradient, coef, roughness, strengths):
+    cdef Call call = Call()
+    cdef slab_job *job = &call.job
+    cdef ptrdiff_t size = len(hessian), m = len(roughness), r = len(gradient)
+    require(m > 0 and size % m == 0)
+    step, pull = np.array(gradient, np.float64, order="C"), np.empty((r, size))
+    root, df = np.empty((size, size)), np.empty(size)
+    job.information, job.rows = call.view(hessian, 2, size, size), call.view(roughness, 2, m, m)
+    job.score, job.coef = call.view(step, 2, r, size), call.view(coef, 2, r, size)
+    job.weights, job.more_out = call.view(strengths, 1, 1, size), call.view(df, 1)
+    job.out, job.root = call.view(pull, 2), call.view(root, 2)
+    cdef Scratch scratch = allocate(
+        size * (size + r) + m * m + 24 + max(root_scratch(size), gram_scratch(max(m, r), size))
+    )
+    cdef bint is_definite
+    with nogil:
+        is_definite = solve_in_place(job, scratch.data)
+    if not is_definite:
+        raise np.linalg.LinAlgError("Matrix is not positive definite")
+    return step, root, df, float(np.vdot(step, pull))
 
 
 def spread_out(points, ptrdiff_t count):

@@ -11,6 +11,7 @@ from functools import cache
 
 import numpy as np
 
+from ._core.linalg import pair_positions
 from ._core.typing import Array
 
 # Points (..., n, d), weights (..., n) or None, and factors (..., n, c) or None.
@@ -122,14 +123,6 @@ def wave_sums(points: Array, frequencies: Array, values: Array) -> Array:
     return total.reshape(2 * m, k)
 
 
-def bumps(points: Array, centres: Array, precisions: Array, threads: int = 1) -> Array:
-    """Return ``exp(-precision . (point - centre)^2 / 2)``: (n, d), (m, d), (m, d) -> (n, m)."""
-    pulls = precisions * centres
-    terms = np.column_stack([points, points * points, np.ones(len(points))])
-    exponents = terms @ np.vstack([pulls.T, precisions.T / -2, (pulls * centres).sum(axis=1) / -2])
-    return np.exp(np.clip(exponents, _LEAST_EXPONENT, 0, out=exponents), out=exponents)
-
-
 def gram(left: Array, right: Array, weights: Array | None = None, threads: int = 1) -> Array:
     """Return ``left.T @ diag(weights) @ right``: (n, a), (n, b), (n,) -> (a, b).
 
@@ -147,10 +140,166 @@ def project(points: Array, origin: Array | None, directions: Array, threads: int
     return (points if origin is None else points - origin[..., None, :]) @ directions
 
 
-def leverages(points: Array, root: Array, threads: int = 1) -> Array:
-    """Return the squared length of ``root @ point``: (n, d), (k, d) -> (n,)."""
-    projected = points @ root.T
-    return np.einsum("ij,ij->i", projected, projected)
+def link_terms(
+    indices: Array,
+    centres: Array,
+    precisions: Array,
+    columns: Array | None = None,
+    threads: int = 1,
+) -> Array:
+    """Return ``exp(-precision . (2 asinh(z / 2) - centre)^2 / 2)``: (q, n), (m, q) -> (n, m).
+
+    The first terms are a constant and the indices z themselves, and any `columns` (n, j) follow the m terms.
+    """
+    (q, n), m = indices.shape, len(centres)
+    terms = np.empty((n, m))
+    if m > 1 + q:
+        points, pulls = 2 * np.arcsinh(indices / 2), precisions * centres
+        powers = np.concatenate([points, points * points, np.ones((1, n))])
+        factors = np.vstack([pulls.T, precisions.T / -2, (pulls * centres).sum(axis=1) / -2])
+        np.exp(np.clip(np.dot(powers.T, factors, terms), _LEAST_EXPONENT, 0, out=terms), out=terms)
+    terms[:, 0], terms[:, 1 : 1 + q] = 1, indices.T
+    return terms if columns is None else np.concatenate([terms, columns], axis=1)
+
+
+def linear_values(columns: Array, codes: Array | None, coef: Array, threads: int = 1) -> Array:
+    """Return k linear functions of each row, as (k, n).
+
+    `coef` has an entry for each of the columns (n, d), and then for each level in `codes` (n, f).
+    """
+    d = columns.shape[1]
+    values = coef[:, :d] @ columns.T
+    for factor in () if codes is None else codes.T:
+        values += coef[:, d:].take(factor, axis=1)
+    return values
+
+
+def normal_sums(
+    columns: Array,
+    score: Array,
+    information: Array | None,
+    weights: Array | None = None,
+    threads: int = 1,
+) -> tuple[Array, Array]:
+    """Return ``score @ W @ columns`` (k, m), and a Gram matrix under W times each row of the
+    `information` (r, n). W is the diagonal matrix of the weights."""
+    (n, m), w = columns.shape, 1 if weights is None else weights
+    information = np.empty((0, n)) if information is None else information * w
+    hessians = [gram(columns, columns, each) for each in information]
+    return (score * w) @ columns, np.reshape(hessians, (len(hessians), m, m))
+
+
+def level_sums(
+    columns: Array,
+    codes: Array,
+    score: Array,
+    information: Array,
+    levels: int,
+    paired: int,
+    threads: int = 1,
+) -> tuple[Array, Array, Array, Array]:
+    """Return each level's sum of the score and of the information (r, levels), and of the
+    information times the columns (r, levels, d) and times the indicators of the levels of earlier
+    factors (r, levels, paired). No two factors, which are the columns of `codes`, share a level.
+    """
+    from scipy.sparse import csc_array
+
+    (n, f), found = codes.shape, []
+    starts, later, earlier = f * np.arange(n + 1), *np.tril_indices(f, -1)
+    indicators = csc_array((np.ones(n * f), codes.ravel(), starts), (levels, n))
+    cells = (codes[:, later] * np.intp(paired) + codes[:, earlier]).ravel()
+    for scores, weights in zip(score, information, strict=True):
+        sums = indicators @ np.column_stack([scores, weights, columns * weights[:, None]])
+        pairs = np.bincount(cells, weights.repeat(len(later)), levels * paired)
+        found.append(np.hstack([sums, pairs.reshape(levels, paired)]))
+    sums, end = np.array(found), 2 + columns.shape[1]
+    return sums[:, :, 0], sums[:, :, 1], sums[:, :, 2:end], sums[:, :, end:]
+
+
+def leverages(
+    columns: Array, root: Array, levels: tuple[Array, ...] | None = None, threads: int = 1
+) -> Array:
+    """Return the squared length of ``root @ row``: (n, d), (k, d) -> (n,).
+
+    `levels` holds codes, and each level's slopes (d,), variance, and covariances with the levels of
+    earlier factors. Then a row first loses its levels' slopes, and their sum's variance is added.
+    """
+    of_levels = 0
+    if levels is not None:
+        codes, slopes, variances, covariances = levels
+        for f, factor in enumerate(codes.T):
+            columns = columns - slopes.take(factor, axis=0)
+            of_levels += variances[factor] + 2 * covariances[factor, codes.T[:f]].sum(axis=0)
+    projected = columns @ root.T
+    return np.einsum("ij,ij->i", projected, projected) + of_levels
+
+
+def student(
+    residuals: Array, log_scales: Array, df: float, spread: float, threads: int = 1
+) -> Array:
+    """Return five rows for the loss ``log(scale) + (df + 1) / 2 log(1 + e^2 / spread)``, where e is
+    the residual over the scale: itself, its scores in the mean and in the log scale, and positive
+    stand-ins for its curvature in each."""
+    inverse, result = np.exp(-log_scales), np.empty((5, len(residuals)))
+    e = residuals * inverse
+    squares = e * e
+    weight = (df + 1) / (spread + squares)
+    result[0] = (df + 1) / 2 * np.log1p(squares / spread) + log_scales
+    result[2], result[4] = weight * squares - 1, 2 * df / (df + 3)
+    weight *= inverse
+    result[1], result[3] = weight * e, (df + 1) / (df + 3) * weight * inverse
+    return result
+
+
+def index_derivatives(
+    terms: Array,
+    centres: Array,
+    precisions: Array,
+    coef: Array,
+    score: Array,
+    information: Array,
+    weights: Array,
+    threads: int = 1,
+) -> tuple[Array, Array, Array, Array]:
+    """Carry the score (k, n) in the functions ``coef @ terms.T`` over to their q indices.
+
+    The `information` has one row for all functions, one for each, or one for each pair, as
+    `pair_positions` lays them out. Returns the weighted score and information in each index (q, n), the functions' slopes (q, k, n), and
+    the weighted information times those slopes.
+    """
+    (n, m), q, k = terms.shape, centres.shape[1], len(coef)
+    slopes = coef.T[1 : 1 + q, :, None].repeat(n, axis=2)
+    if precisions.any():
+        rates, half = precisions.T[:, None] * coef, terms.T[1 : 1 + q, None] / 2
+        moments = np.concatenate([rates * centres.T[:, None], rates]).reshape(-1, m)
+        pulls, sums = (moments @ terms.T).reshape(2, q, k, n)
+        slopes += (pulls - sums * (2 * np.arcsinh(half))) / np.sqrt(1 + half * half)
+    if len(information) > k:
+        curved = np.einsum("kln,aln->akn", information[pair_positions(k)], slopes) * weights
+    else:
+        curved = slopes * (information * weights)
+    gradient = np.einsum("akn,kn->an", slopes, score) * weights
+    return gradient, np.einsum("akn,akn->an", slopes, curved), slopes, curved
+
+
+def penalised_step(
+    hessian: Array, gradient: Array, coef: Array, roughness: Array, strengths: Array
+) -> tuple[Array, Array, Array, float]:
+    """Return the Newton step for each row of `coef`, the `inverse_root` of the penalised Hessian,
+    each coefficient's degrees of freedom, and twice the gain that the steps promise.
+
+    The penalty repeats `roughness` down the diagonal, with each row times its strength.
+    """
+    size, m = len(hessian), len(roughness)
+    blocks, penalised = np.arange(size // m), hessian.copy()
+    penalties = roughness * strengths.reshape(-1, m, 1)
+    penalised.reshape(-1, m, size // m, m)[blocks, :, blocks] += penalties
+    penalised.flat[:: size + 1] *= 1 + 1e-11  # against rounding
+    root = inverse_root(penalised)
+    pull = gradient - (coef.reshape(-1, m) @ roughness).reshape(coef.shape) * strengths
+    step, columns = pull @ root.T @ root, root.reshape(size, -1, m).swapaxes(0, 1)
+    spent = np.einsum("bij,bij->bi", columns.swapaxes(1, 2) @ columns, penalties)
+    return step, root, 1 - spent.ravel(), float(np.vdot(step, pull))
 
 
 def spread_out(points: Array, count: int) -> Array:

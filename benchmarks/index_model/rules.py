@@ -19,10 +19,9 @@ import fsdr
 from benchmarks.index_model.accuracy import geometric_mean, rotated
 from benchmarks.models import suite, survival_suite, unseen
 from benchmarks.timing import print_table
-from fsdr._model import settings
 from fsdr._model.search import in_sample, starts
 from fsdr._model.search.in_sample import InSample
-from fsdr._model.terms import bumps as smoother
+from fsdr._model.settings import Bar, Schedule, settings
 
 
 def _no_start(sample, *_):
@@ -36,29 +35,29 @@ def _likelihood_alone(self, B):
 _IN_SAMPLE = {
     name: value._replace(holds_out=False)
     for name, value in vars(settings).items()
-    if isinstance(value, settings.Schedule)
+    if isinstance(value, Schedule)
 }
 
 # name: what to patch, as (owner, {attribute: value})
 RULES = {
     "held-out indices": (settings, _IN_SAMPLE),
-    "bounded offsets": (settings, {"LARGEST_OFFSET": np.inf}),
-    "damped offsets": (settings, {"OFFSET_DAMPING": np.inf}),
+    "bounded offsets": (settings, {"largest_shift": np.inf}),
+    "damped offsets": (settings, {"shift_damping": np.inf}),
     "least squares on y itself": (InSample, {"plain": lambda self, fit: None}),
     "Fisher's discriminant": (InSample, {"_planes": _likelihood_alone}),
-    "search on weak evidence": (settings, {"SEARCH_LEVEL": settings.LEVEL * 1.001}),
-    "search untested on few rows a column": (settings, {"TESTED_ROWS_PER_COLUMN": 0}),
-    "a gain for each loading": (settings, {"TESTED_GAIN": (4, 0), "UNTESTED_GAIN": (10, 0)}),
-    "a second try": (settings, {"CERTAIN_LEVEL": 0}),
-    "parsimony": (settings, {"PARSIMONY": 0}),
+    "search on weak evidence": (settings, {"search_level": settings.level * 1.001}),
+    "search untested on few rows a column": (settings, {"tested_rows_per_column": 0}),
+    "a gain for each loading": (settings, {"tested_gain": Bar(4, 0), "untested_gain": Bar(10, 0)}),
+    "a second try": (settings, {"certain_level": 0}),
+    "parsimony": (settings, {"parsimony": 0}),
     "drop the weakest direction": (InSample, {"reduce": lambda _, fit: replace(fit, loss=np.inf)}),
-    "finer bumps": (settings, {"ACTIVE_STRENGTH": 0}),
-    "the leading index's bumps": (smoother, {"_LEADING_COUNT": 0}),
-    "no bumps finer than a lattice": (smoother, {"_LATTICE_WIDTH": 0}),
-    "no curve on a rare flag": (smoother, {"_LEAST_RANGE": -1}),
-    "another family at the end": (settings, {"RIVAL_HEAD_START": -np.inf}),
-    "floors and ceilings": (settings, {"LIMIT_SHARE": 1}),
-    "restrain high leverage": (settings, {"HIGH_LEVERAGE": np.inf}),
+    "finer bumps": (settings, {"active_strength": 0}),
+    "the leading index's bumps": (settings, {"leading_bumps": 0}),
+    "no bumps finer than a lattice": (settings, {"lattice_width": 0}),
+    "no curve on a rare flag": (settings, {"least_range": -1}),
+    "another family at the end": (settings, {"rival_head_start": -np.inf}),
+    "floors and ceilings": (settings, {"limit_share": 1}),
+    "restrain high leverage": (settings, {"high_leverage": np.inf}),
     "start at the periodogram's peaks": (in_sample, {"peak_start": _no_start}),
     "start from screened columns": (starts, {"_screened_matrix": _no_start}),
 }

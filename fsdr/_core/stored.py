@@ -1,7 +1,8 @@
 """Pickles that outlive the package's layout and NumPy's.
 
-Format 1 (fsdr 0.1) names private modules and holds NumPy's own pickles of arrays. Format 2 names
-only ``fsdr.<Class>``, and spells arrays in built-in types, as NumPy 1 cannot read NumPy 2's.
+Format 1 (fsdr 0.1) names private modules and holds NumPy's own pickles of arrays. Later ones name
+only ``fsdr.<Class>``, and spell arrays in built-in types, as NumPy 1 cannot read NumPy 2's.
+Format 3 adds two fields to an encoding, whose defaults are what format 2 meant.
 """
 
 import sys
@@ -10,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 # Raise it, and add a step to `_migrate`, when an attribute changes its name or meaning.
-FORMAT = 2
+FORMAT = 3
 _ARRAY = "__array__"
 _FORMAT_1_MODULES = (
     "estimators",

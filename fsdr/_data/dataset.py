@@ -24,7 +24,7 @@ class Block:
     def __init__(
         self, rows: Rows, whitening: Whitening, response: Response, design: Design
     ) -> None:
-        self.X, self.w, self.index = rows.X, rows.w, rows.index
+        self.X, self.codes, self.w, self.index = rows.X, rows.codes, rows.w, rows.index
         self.missing = rows.missing  # which cells of X were gaps, or None if none was
         # (n, k) numbers in y's units, (n,) class codes, or (n, 2) times and events
         self.y = response.encode(rows.y)

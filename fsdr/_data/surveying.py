@@ -11,7 +11,7 @@ from .._core.typing import Array
 from .dataset import Dataset
 from .design.units import Design, GroupCount
 from .design.weights import Weights, WeightTotals, read_weights
-from .encoding.census import learn_encoding
+from .encoding.census import learn_encoding, with_few_indicators, with_gap_model
 from .encoding.columns import Encoding
 from .encoding.gaps import GapModel
 from .encoding.moments import Moments
@@ -21,13 +21,15 @@ from .reading.cells import NUMBER, measurement_as_text
 from .reading.matrix import WHITENED_COLUMNS, WIDE_COLUMNS
 from .reading.response import Censored, ClassTotals, Labels, Numeric, Response
 from .reading.rows import Rows
-from .sources.table import Held, Source, Table
+from .sources.table import Held, Source, Stage, Table
 
 # Below this magnitude the square of a column's spread underflows.
 SMALLEST_MAGNITUDE = 1e-140
 JOINT_COLUMNS = 32  # a wider y is kept out of the matrix of moments, which grows with its square
 LEVEL_ROWS = 4  # a level with fewer rows may be pooled, unless an estimator asks for more
 FEW_COLUMNS, WHITENED_ROWS = 20, 1.5  # more columns than the one need the other in rows for each
+SCREENED_ROWS = 3  # with fewer for each column, a model may choose among all the encoded ones
+PAIRED_CELLS = 1 << 22  # of the table that crosses a model's levels with its other columns
 
 
 class Tally(NamedTuple):
@@ -157,8 +159,8 @@ def _refuse_unless_whitened(source: Source, width: int) -> None:
         )
 
 
-def _prepare(encoding: Encoding | None, unit: float, rows: Rows) -> Rows:
-    rows = encoding(rows) if encoding else rows
+def _prepare(encode: Stage | None, unit: float, rows: Rows) -> Rows:
+    rows = encode(rows) if encode else rows
     return rows if unit == 1 else rows._replace(w=rows.w / unit)
 
 
@@ -184,7 +186,7 @@ def _dataset(
         mean = np.append(mean, tally.apart.mean)
         variance = np.append(variance, tally.apart.scatter / unit / (n - ddof))
     names = source.columns.names
-    _check_magnitudes(mean, variance, encoding.names if encoding and names else names, p)
+    _check_magnitudes(mean, variance, encoding.formed_names if encoding and names else names, p)
     of_X = mean[:p], variance[:p] if is_wide else covariance[:p, :p]
     if is_wide:
         whitening, tolerance = Whitening.of_wide(*of_X), COLLINEAR_VARIANCE
@@ -223,17 +225,29 @@ def _no_rows(left_out: int) -> ValueError:
     return ValueError("There are no rows to fit: X has 0 samples, or all weights are zero.")
 
 
+def _coded_if_narrow(encoding: Encoding, n_rows: int) -> Encoding:
+    """Leave the factors as codes, unless the table is wide even without its largest one."""
+    if not encoding.coded:
+        return encoding
+    coded = with_few_indicators(encoding)
+    others = encoding.width - len(encoding.factors[encoding.coded[-1]].levels)
+    is_wide = others > WIDE_COLUMNS or others * encoding.width > PAIRED_CELLS
+    return encoding if is_wide or n_rows < SCREENED_ROWS * len(coded.formed_columns) else coded
+
+
 def survey(
     source: Source,
     ddof: int = 0,
     weight_kind: str = "auto",
     row_order: str = "auto",
-    least_level_rows: int = LEVEL_ROWS,
+    least_level_rows: int | None = LEVEL_ROWS,
     takes_wide: bool = False,
+    takes_codes: bool = False,
 ) -> Dataset:
     """Validate every row and gather the moments: in one pass, or three if X needs encoding.
 
-    If the estimator `takes_wide` tables, such a one gets only its means and variances.
+    If the estimator `takes_wide` tables, such a one gets only its means and variances. If it
+    `takes_codes`, X need not have an indicator for every level.
     """
     check_choice("weight_kind", weight_kind, ("auto", "counts", "sampling"))
     check_choice("row_order", row_order, ("auto", "independent", "series"))
@@ -253,21 +267,27 @@ def survey(
         raise _no_rows(left_out)
     weights = read_weights(source, totals, weight_kind)
     encoding, width, notes, has_gaps = None, source.width, cast(tuple[str, ...], ()), False
+    encode: Stage | None = None
     if needs is not None:
         has_gaps = bool((needs[1] & ~needs[0]).any())
-        encoding, notes = learn_encoding(source, needs[0], has_gaps, weights, least_level_rows)
-        width = len(encoding.names)
+        encoding, notes, gappy = learn_encoding(
+            source, needs[0], has_gaps, weights, least_level_rows
+        )
+        encoding = _coded_if_narrow(encoding, totals.n_rows) if takes_codes else encoding
+        encoding, width = with_gap_model(encoding, gappy), len(encoding.formed_columns)
         if isinstance(source, Table):
             source.X.unused = encoding.unused
         if not takes_wide:
             _refuse_unless_whitened(source, width)
         source.is_wide = takes_wide and _is_wide(totals.n_rows, width)
-        tally = source.through(encoding, width).sum(partial(_tally, kind, source.is_wide))
+        source.encodes_sparse = takes_wide and width > max(WIDE_COLUMNS, 4 * source.width)
+        encode = encoding.sparse if source.encodes_sparse else encoding
+        tally = source.through(encode, width).sum(partial(_tally, kind, source.is_wide))
     tally = Tally(*tally)
     if takes_wide and _is_wide(totals.n_rows, width):  # a stream's length is known only now
         source.is_wide, tally = True, tally._replace(moments=tally.moments.diagonal())
     if encoding or weights.unit != 1:
-        source = source.through(partial(_prepare, encoding, weights.unit), width)
+        source = source.through(partial(_prepare, encode, weights.unit), width)
     data = _dataset(source, tally, weights, ddof, row_order, encoding)
     if encoding and not has_gaps:
         scatter = data.moments.scatter
@@ -298,7 +318,7 @@ def reweighted(data: Dataset, weights: Array) -> Dataset:
     Each keeps its unit and its gaps.
     """
     whole, w = data.whole, np.asarray(weights, np.float64)
-    rows = Rows(whole.X, whole.y, w, np.arange(len(w)), whole.units, whole.missing)
+    rows = Rows(whole.X, whole.y, w, np.arange(len(w)), whole.units, whole.missing, whole.codes)
     return resurvey(data, Held(rows, data.response.kind))
 
 

@@ -41,6 +41,7 @@ class Estimate:
     warnings: tuple[str, ...] = ()  # notes that `fit` also raises as warnings
     # The same directions under another whitening, if outliers distort the data's or it has none.
     robust: tuple[Whitening, Array] | None = None
+    gaps: GapModel | None = None  # if the data's model for them has the same fault
     shares: Array | None = None  # of what the fit explains, for each direction
 
 
@@ -64,11 +65,8 @@ def _describe(data: Dataset, estimate: Estimate) -> dict[str, Any]:
         return matrix * (signs / np.hypot.reduce(rows, axis=1, initial=0))[:, None]
 
     labels, encoding = data.source.columns.labels, data.encoding
-    if estimate.robust and encoding.gaps.n:  # or the outliers would decide what fills new gaps
-        root, is_whole = whitening.root, whitening.root.shape[1] == whitening.rank
-        covariance = root @ root.T if is_whole else whitening.scale**2
-        gaps = GapModel.of_complete(whitening.mean, covariance, data.n)
-        encoding = replace(encoding, gaps=gaps)
+    if estimate.gaps and encoding.gaps.n:
+        encoding = replace(encoding, gaps=estimate.gaps)
     fitted = {
         "_column_labels_": labels,
         "_encoding_": encoding.state(),
@@ -106,7 +104,8 @@ class Estimator(SklearnTransformer, Stored):
     has_candidate_matrix: ClassVar[bool] = False
     takes_censored: ClassVar[bool] = False  # whether y may be censored times
     takes_wide: ClassVar[bool] = False  # whether X may be sparse, or have more columns than rows
-    least_level_rows: ClassVar[int] = LEVEL_ROWS  # a factor's rarer levels may be pooled
+    # A factor's rarer levels may be pooled. None, if the method takes them as codes and shrinks them.
+    least_level_rows: ClassVar[int | None] = LEVEL_ROWS
     search_range = 0, 10  # the least and most directions of the model behind `feature_tests`
     weight_kind: str = "auto"
     row_order: str = "auto"
@@ -151,13 +150,16 @@ class Estimator(SklearnTransformer, Stored):
         """Run the method without changing the estimator."""
         raise NotImplementedError
 
-    def survey(self, source: Source) -> Dataset:
-        """Check the arguments and the rows, and read them as this estimator does."""
+    def survey(self, source: Source, is_fit: bool = False) -> Dataset:
+        """Check the arguments and the rows, and read them as this estimator does.
+
+        Inference works on the whitened columns, so only a fit may leave factors as codes.
+        """
         self._check_params()
         if source.response_kind == "censored" and not self.takes_censored:
             raise ValueError(f"{type(self).__name__} cannot fit censored times. Use FourierSDR.")
         reading = self.weight_kind, self.row_order, self.least_level_rows, self.takes_wide
-        data = survey(source, self._ddof, *reading)
+        data = survey(source, self._ddof, *reading, is_fit and not self.least_level_rows)
         y = data.response
         if self.response == "auto" and isinstance(y, Numeric) and y.resembles_censored:
             raise ValueError(
@@ -178,7 +180,7 @@ class Estimator(SklearnTransformer, Stored):
 
     def _fit_source(self, source: Source) -> Self:
         with threads.budget(self.n_jobs, self._is_small(source)):
-            data = self.survey(source)
+            data = self.survey(source, is_fit=True)
             estimate = self.estimate(data)
             fitted = self._finished(_describe(data, estimate))
         for message in estimate.warnings:

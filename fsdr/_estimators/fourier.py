@@ -101,7 +101,7 @@ class FourierEstimator(CandidateEstimator):
             check_count("n_frequencies", self.n_frequencies)
         check_seed(self.random_state)
 
-    def survey(self, source: Source) -> Dataset:
+    def survey(self, source: Source, is_fit: bool = False) -> Dataset:
         if not isinstance(source, Table):
             if self.density == "kde":
                 raise ValueError(

@@ -1,5 +1,6 @@
 """The FourierSDR estimator."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -7,10 +8,12 @@ import numpy as np
 from .._core.checks import check_choice, check_count, check_seed
 from .._core.progress import Advance, Progress, track
 from .._core.typing import Array
-from .._data import Dataset, Whitening
-from .._model import IndexModel, fit_index_model, settings
+from .._data import Dataset
+from .._data.encoding.gaps import GapModel
+from .._model import IndexModel, fit_index_model
 from .._model.resampling import resampled_directions
 from .._model.rows.outliers import Outlying
+from .._model.settings import settings
 from .._model.wide.working import WideReading
 from .base import Estimate, Estimator
 
@@ -31,14 +34,23 @@ def _outlying_note(outlying: Outlying) -> str:
     )
 
 
-def _own_whitening(data: Dataset, model: IndexModel) -> tuple[Whitening, Array] | None:
-    """What describes the fit if the data's whitening cannot, and the directions under it."""
+def _placed(data: Dataset, model: IndexModel) -> Estimate:
+    """The directions, in the data's whitened coordinates or in those that describe them better."""
     reading, q = model.sample.reading, model.n_components
+    directions, bulk = reading.to_original(model.B)[0], reading.whitening
+    basis = data.whitening.to_whitened(directions[data.encoding.formed_columns])
     if isinstance(reading, WideReading):
-        return reading.along(data, (model.fit.B @ model.fit.axes)[:, :q]), np.eye(q)
-    bulk = reading.whitening
-    is_distorted = (data.whitening.scale > DISTORTION * bulk.scale)[bulk.kept].any()
-    return (bulk, bulk.to_whitened(model.directions)) if is_distorted else None
+        own = reading.along(data, model.B)
+        return Estimate(
+            basis, robust=(own, np.eye(q)), gaps=GapModel(own.mean, own.scale**2, data.n)
+        )
+    robust = gaps = None
+    if (data.whitening.scale > DISTORTION * bulk.scale)[bulk.kept].any():
+        gaps = GapModel.of_complete(bulk.mean, bulk.root @ bulk.root.T, data.n)
+        robust = bulk, bulk.to_whitened(directions[data.encoding.formed_columns])
+    if data.encoding.formed is not None:
+        robust = reading.along(data, model.B), np.eye(q)
+    return Estimate(basis, robust=robust, gaps=gaps)
 
 
 class FourierSDR(Estimator):
@@ -95,7 +107,7 @@ class FourierSDR(Estimator):
     """
 
     takes_censored = takes_wide = True
-    least_level_rows = 1  # the prior shrinks rare levels
+    least_level_rows = None  # the prior shrinks rare levels
 
     def __init__(
         self,
@@ -165,7 +177,7 @@ class FourierSDR(Estimator):
     def describe(self, data: Dataset, model: IndexModel) -> Estimate:
         fit, q, cautions = model.fit, model.n_components, []
         attributes: dict[str, Any] = {
-            "converged_": bool(q == 0 or fit.error <= settings.PASSES.tolerance),
+            "converged_": bool(q == 0 or fit.error <= settings.passes.tolerance),
             "outlying_rows_": np.array(model.outlying.first, dtype=np.intp),
         }
         if self.n_components == "auto":
@@ -176,16 +188,14 @@ class FourierSDR(Estimator):
                 )
         if not attributes["converged_"]:
             cautions.append("The Newton steps did not converge: the directions may be imprecise.")
-        directions = model.directions
         assert fit.information is not None
         information = np.maximum(np.linalg.eigvalsh(fit.information)[::-1][:q], 1e-300)
-        return Estimate(
-            data.whitening.to_whitened(directions),
-            attributes,
+        return replace(
+            _placed(data, model),
+            attributes=attributes,
             notes=(_outlying_note(model.outlying),) if model.outlying.count else (),
-            weak=tuple(np.flatnonzero(fit.angles[:q] > settings.WEAK_ANGLE).tolist()),
+            weak=tuple(np.flatnonzero(fit.angles[:q] > settings.weak_angle).tolist()),
             warnings=tuple(cautions),
-            robust=_own_whitening(data, model),
             shares=information / information.sum(),
         )
 

@@ -93,16 +93,16 @@ class FourierPredictor(FourierSDR, SklearnPredictor):
         rows = Training.of(data, model, heeds_units)
         model, distribution = type(self)._fit_distribution(rows, model, most)
         own["_distribution_"] = distribution.state()
-        own["_to_indices_"] = model.directions, model.origin
+        own["_to_indices_"] = model.sample.reading.to_original(model.B)
         estimate = self.describe(data, model)
         return replace(estimate, attributes=estimate.attributes | own)
 
     def _finished(self, fitted: dict[str, Any]) -> dict[str, Any]:
         """The link's indices differ from the projections in sign, scale and origin."""
-        directions, origin = fitted["_to_indices_"]
+        directions, constant = fitted["_to_indices_"]
         cross = fitted["correlations_"] * fitted["scale_"]
         factor = (cross * directions.T).sum(axis=1) / (cross * fitted["components_"]).sum(axis=1)
-        return fitted | {"_to_indices_": (factor, (fitted["mean_"] - origin) @ directions)}
+        return fitted | {"_to_indices_": (factor, fitted["mean_"] @ directions + constant)}
 
     def distribution(self) -> Any:
         """The fitted distribution of y, whose methods take the link's indices."""
@@ -277,8 +277,8 @@ class FourierClassifier(FourierPredictor):
 
     fit.__doc__ = FourierSDR.fit.__doc__
 
-    def survey(self, source: Source) -> Dataset:
-        data = super().survey(source)
+    def survey(self, source: Source, is_fit: bool = False) -> Dataset:
+        data = super().survey(source, is_fit)
         assert isinstance(data.response, Labels)
         for label in data.response.classes:
             if isinstance(label, float | np.floating) and not float(label).is_integer():

@@ -32,33 +32,44 @@ def project_blocks(
     table: InputMatrix, encoding: Encoding, mean: Array, scale: Array, components: Array
 ) -> Iterator[tuple[Array, Array | None]]:
     """(encoded X - mean) @ components.T in float64, and the gaps if any, a block at a time."""
-    cells = table.row_cells if encoding.is_plain else len(mean)
+    cells = table.row_cells if encoding.is_plain else len(encoding.formed_columns)
     size = min(block_rows(cells), wide_block_rows(cells))
-    matrix = np.ascontiguousarray(components.T)
+    inputs, numbers = (slice(None), slice(None)) if encoding.is_plain else encoding.numbers
+    matrix, origin = np.ascontiguousarray(components.T[numbers]), mean[numbers]
+    effects = {}
+    for j, factor in encoding.factors.items():
+        own = components.T[encoding.span(j)]
+        effects[j] = factor.with_average(own) - mean[encoding.span(j)] @ own
     # Centring after the product is 2 to 5 times faster, but loses digits if a mean is far out.
-    is_near = not (components.any(axis=0) & (np.abs(mean) > NEAR_MEAN * scale)).any()
+    is_near = not (matrix.any(axis=1) & (np.abs(origin) > NEAR_MEAN * scale[numbers])).any()
 
     def product(X: Array) -> Array:
         if is_near or is_sparse(X):
-            return centre(X @ matrix, mean @ matrix)
-        return kernels().project(X, mean, matrix)
+            return centre(X @ matrix, origin @ matrix)
+        return kernels().project(X, origin, matrix)
 
     def visit(start: int) -> tuple[Array, Array | None]:
-        cells, levels = table.cells(start, start + size, order="K")
-        if encoding.is_plain and not levels:
-            result = product(cells)
-            if result.size and np.isfinite(result).all():  # so every cell is finite
-                return result, None
-            if is_sparse(cells):
-                return result, table.gaps(cells, start)
-        table.gaps(cells, start)  # refuses infinity
-        X, missing = encoding.encode(dense(cells), levels)
-        return product(X), missing
+        cells, texts = table.cells(start, start + size, order="K")
+        encoding.refuse_text(texts)
+        if not encoding.is_plain:
+            cells = dense(cells)
+            table.gaps(cells, start)  # refuses infinity
+        levels, missing = encoding.levels_of(cells), None
+        projected = product(cells if encoding.is_plain else cells[:, inputs])
+        is_complete = projected.size and np.isfinite(projected).all()
+        if not is_complete and table.gaps(cells, start) is not None:
+            X, missing = encoding.fill(encoding.form(cells, levels))
+            projected = product(
+                X if encoding.is_plain else X[:, encoding.formed_columns.searchsorted(numbers)]
+            )
+        for j, each in levels.items():
+            projected += effects[j].take(each, axis=0)
+        return projected, missing
 
     table.unused = encoding.unused
     for start in range(0, table.length, size):
         # One thread reads X about as fast as memory gives it.
-        with threads.budget(1), np.errstate(invalid="ignore"):
+        with threads.budget(1), np.errstate(invalid="ignore", over="ignore"):
             block = visit(start)
         yield block
 

@@ -9,7 +9,6 @@ and against a bounded square of that. All columns are tested in two passes over 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +20,10 @@ from .._data.sandwich import ScoreSums
 from .._model import IndexModel
 from .._model.families.base import Link
 from .._model.families.least_squares import LeastSquares
-from .._model.rows.sample import Reading
-from .._model.terms.bumps import Basis, inverse_root
-from .._model.terms.products import gram, leverages
+from .._model.rows.reading import Reading
+from .._model.solver import Quadratic, Tile
+from .._model.terms.bumps import Basis
+from .._model.terms.products import inverse_root, leverages, normal_sums, project
 
 MAIN_SHARE = 0.85  # of the level
 MOST_RESIDUALS = 3
@@ -55,41 +55,33 @@ class _Tester:
 
     reading: Reading
     B: Array  # of the model's columns
+    axes: Array  # the same in Z
     link: Link
     contrasts: Array  # (rank, rank): unit rows that read each kept column's loading
     mean_coef: Any = None  # of the design's and the own parts' means given the indices
 
     def features(self, X: Array) -> Array:
-        Z = X @ self.reading.matrix
-        own = Z @ self.contrasts.T
+        Z = project(X, None, self.reading.matrix)
+        own = project(Z, None, self.contrasts.T)
         return np.concatenate([Z, own, 1 / (1 + own * own)], axis=1)
 
     def read(self, block: Block) -> _Rows:
-        (X, y, w, _), link, rank = self.reading(block), self.link, len(self.contrasts)
-        z = X @ self.B
-        terms = link.basis.at(z)
-        derivatives = link.family.derivatives(link.coef @ terms.T, link.family.encode(y))
-        slopes, rest = link.slopes(terms), self.features(X) - terms @ self.mean_coef
-        score, curved = derivatives.through(slopes)
-        design = rest[:, :rank] + z @ (self.reading.root.T @ self.B).T
-        information = np.einsum("akn,bkn->abn", slopes, curved)
-        residuals = link.family.residuals(derivatives)[:MOST_RESIDUALS]
-        return _Rows(design, score, information, residuals, rest[:, rank:], w / block.w)
+        (X, columns, y, w, _), link, rank = self.reading(block), self.link, len(self.contrasts)
+        z = columns.times(self.B)
+        tile = Tile(link.basis.at(z), link.family.encode(y), w)
+        index = link.along_indices(tile.terms, tile.derivatives(link), np.ones(len(w)))
+        rest = self.features(X) - project(tile.terms, None, self.mean_coef)
+        design = rest[:, :rank] + z @ self.axes.T
+        information = np.einsum("akn,bkn->abn", index.slopes, index.curved)
+        residuals = link.family.residuals(tile.derivatives(link))[:MOST_RESIDUALS]
+        return _Rows(design, index.score, information, residuals, rest[:, rank:], w / block.w)
 
-    def newton_sums(self, block: Block) -> tuple[Array, ...]:
+    def newton_sums(self, block: Block) -> tuple[Quadratic, Array, Array]:
+        """The loss's expansion in all the loadings, and sums of the residuals and own parts."""
         rows = self.read(block)
-        rank, q, w = len(self.contrasts), len(rows.score), block.w * rows.factor
-        hessian = np.empty((q, rank, q, rank))
-        for a, b in combinations_with_replacement(range(q), 2):
-            weights = w * rows.information[a, b]
-            hessian[a, :, b] = hessian[b, :, a] = gram(rows.design, rows.design, weights)
-        totals = np.array([w.sum(), *(rows.residuals @ w)])
-        return (
-            (rows.score * w) @ rows.design,
-            hessian.reshape(q * rank, -1),
-            totals,
-            w @ rows.own_parts,
-        )
+        w, pairs = block.w * rows.factor, rows.information[np.tril_indices(len(rows.score))]
+        quadratic = Quadratic(w.sum(), 0.0, *normal_sums(rows.design, rows.score, pairs, w))
+        return quadratic, rows.residuals @ w, w @ rows.own_parts
 
     def spread_sums(
         self, root: Array, step: Array, means: tuple[Array, Array], block: Block
@@ -182,16 +174,20 @@ class ScoreTest:
         reading, self.kept = sample.reading, sample.reading.whitening.kept
         contrasts = reading.whitening.matrix[self.kept]
         contrasts = contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True)
-        tester = _Tester(reading, B, link, contrasts)
-        terms = link.basis.at(sample.X @ B)
+        axes = reading.root.T @ (B[reading.layout.loadings] / reading.units)
+        tester = _Tester(reading, B, axes, link, contrasts)
+        terms = link.basis.at(sample.columns.times(B))
         mean_coef = link.basis.mean_coef(terms, tester.features(sample.X), sample.w)
         tester, (q, rank) = replace(tester, mean_coef=mean_coef), (B.shape[1], len(contrasts))
         width = len(link.basis) + 6 * rank
-        gradient, hessian, totals, parts = data.sum(tester.newton_sums, width)
+        quadratic, residuals, parts = data.sum(tester.newton_sums, width)
+        hessian, n = quadratic.matrix, quadratic.n
         hessian.flat[:: len(hessian) + 1] += 1e-9 * hessian.max() + 1e-300
         root = inverse_root(hessian)
-        step = (root @ gradient.ravel() @ root).reshape(q, rank)
-        means = totals[1:] / totals[0], parts / totals[0]
+        step, means = (
+            (root @ quadratic.gradient.ravel() @ root).reshape(q, rank),
+            (residuals / n, parts / n),
+        )
         main, others, *moments = data.sum(
             partial(tester.spread_sums, root, step, means), width + q * rank
         )
@@ -209,14 +205,14 @@ class ScoreTest:
         self._model = turned.T @ turned
         covariance = inverse.T @ main.covariance() @ inverse * fitted
         np.fill_diagonal(covariance, np.abs(covariance.diagonal()) + 1e-300)  # despite rounding
-        estimate = ((reading.root.T @ B).T + step) @ contrasts.T
+        estimate = (axes.T + step) @ contrasts.T
         factor, self._df, skewness = (each[0] for each in moments[0].corrections())
         scale = np.tile(np.sqrt(np.maximum(factor, least)), q)
         covariance *= scale * scale[:, None]
         if link.family.has_known_dispersion or were_chosen:
             # Rows near separation have small residuals only because the fit has used them, and
             # among very many columns some have a small sandwich by luck.
-            per_weight = moments[1].variance_weight / totals[0]
+            per_weight = moments[1].variance_weight / n
             scale = np.sqrt(
                 np.maximum(per_weight * self._model.diagonal() / covariance.diagonal(), 1)
             )
@@ -236,7 +232,7 @@ class ScoreTest:
         variance = others.null_variances().reshape(df.shape) * np.maximum(factor, least)
         z = others.total.reshape(df.shape) / np.sqrt(variance * fitted + 1e-300)
         z *= _tempering(z, skewness)
-        self._side_pvalues = 2 * stdtr(np.minimum(df, totals[0] + 30), -np.abs(z)).reshape(-1, rank)
+        self._side_pvalues = 2 * stdtr(np.minimum(df, n + 30), -np.abs(z)).reshape(-1, rank)
         self._q, self.n_components = q, model.n_components
 
     def _entries(self, columns: Sequence[int]) -> tuple[Array, Array]:

@@ -14,8 +14,10 @@ from .._data import Dataset
 from .._data.surveying import reweighted
 from .._estimators.base import Estimator
 from .._estimators.candidate import NEGLIGIBLE
+from .._model.families.least_squares import SeparateSquares, in_own_units
 from .._model.families.targets import targets_of
-from .._model.terms.bumps import smooth
+from .._model.solver import Squares, fit_link
+from .._model.terms.bumps import Basis
 from .resampling import MIN_UNITS, evenly_spaced, fit_quietly
 
 MAX_FOLDS = 1_000
@@ -80,6 +82,17 @@ def _ridge(Z: Array, targets: Array, w: Array, new: Array) -> Array:
     residual = w @ (targets - centre) ** 2 - (shrink * (2 - values * shrink)) @ moments**2
     risks = residual / np.maximum(n - 1 - shrink @ values, 1e-3)[:, None] ** 2
     return centre + (new - mean) @ vectors @ (moments * shrink[risks.argmin(axis=0)].T)
+
+
+def _smooth(indices: Array, targets: Array, w: Array, new: Array) -> Array:
+    """A smooth fit's predictions at new indices."""
+    centre, mean = w @ indices / len(w), w @ targets / len(w)
+    scale = np.sqrt(w @ (indices - centre) ** 2 / len(w)) + 1e-300
+    z, basis = (indices - centre) / scale, Basis.curved((indices - centre) / scale, len(w))
+    start = SeparateSquares.start_for(len(mean), basis)
+    link = fit_link(Squares(basis.at(z), (targets - mean).T, w), start).link
+    new = np.clip((new - centre) / scale, z.min(axis=0), z.max(axis=0))
+    return mean + basis.at(new) @ in_own_units(link).T
 
 
 @dataclass(frozen=True)
@@ -177,7 +190,7 @@ class Folds:
             Z = self.data.whole.Z if bases is None else self.data.whole.Z @ bases[fold]
             predicted = centre = w @ known / len(w)
             if Z.size and len(test.rows):
-                fit = _ridge if bases is None else smooth
+                fit = _ridge if bases is None else _smooth
                 predicted = fit(Z[train.rows], known, w, Z[test.rows])
             errors.append(np.square(targets[test.rows] - predicted).sum(axis=1))
             products.append(((targets[test.rows] - centre) * (predicted - centre)).sum(axis=1))

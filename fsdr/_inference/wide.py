@@ -18,10 +18,11 @@ from .._data.sources.table import Held
 from .._data.surveying import resurvey
 from .._model import IndexModel
 from .._model.rows.sample import Sample
+from .._model.settings import settings
 from .._model.wide.passes import Passes, clipped, unit_rows
 from .._model.wide.ridge import fit_ridge
 from .._model.wide.scores import best
-from .._model.wide.working import ROWS_PER_COLUMN, draw_rows
+from .._model.wide.working import draw_rows
 
 CANDIDATE = 2.0  # the squared z-score of a shrunk loading whose column is tested
 LEAST_CANDIDATES, MOST_TESTED = 3, 600
@@ -32,7 +33,7 @@ BATCH = 8
 def _candidates(data: Dataset, model: IndexModel, most: int) -> Array:
     fit = model.fit
     assert fit.information is not None
-    loadings = model.sample.reading.to_original(fit.B) * data.whitening.scale[:, None]
+    loadings = model.sample.reading.to_original(fit.B)[0] * data.whitening.scale[:, None]
     sizes = np.einsum("ja,ab,jb->j", loadings, fit.information, loadings)
     return best(sizes, min(max(int((sizes > CANDIDATE).sum()), LEAST_CANDIDATES), most))
 
@@ -58,7 +59,7 @@ def narrowed(
     After them come held-out ridge fits on all the others, which stand for what those share.
     """
     sample, passes = draw_rows(data, is_mean, np.random.default_rng(seed))
-    room = min(max(len(sample.w) // ROWS_PER_COLUMN, 1), MOST_TESTED)
+    room = min(max(len(sample.w) // settings.wide_rows_per_column, 1), MOST_TESTED)
     candidates, columns = _candidates(data, model, max(room // 2, 1)), dict[int, None]()
     group_of = {j: group for group in members for j in group}
     for j in [*candidates.tolist(), *_rivals(passes, sample, candidates)]:

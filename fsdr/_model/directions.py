@@ -1,25 +1,25 @@
-"""The one Newton step that moves the directions, under any family.
+"""The Newton step that moves the directions, under any family and on any rows.
 
-Each direction's step is a weighted regression of a working index on X, as in a GLM. The link is
-fitted and judged at *held-out* indices: those that each row would have, had that regression left
-it out. So a link cannot profit from noise that the directions have fitted, and its loss is an
+Each direction's step is a weighted regression of a working index on X, as in a GLM. In memory, the
+link is fitted and judged at *held-out* indices: those that each row would have, had that regression
+left it out. So a link cannot profit from noise that the directions have fitted, and its loss is an
 estimate of the loss on new rows.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from .._core.typing import Array
-from . import settings
-from .families.base import Link, Refit
-from .prior import Pool, Prior
+from .families.base import IndexDerivatives, Link
+from .prior import Prior
 from .rows.sample import Sample
-from .settings import Schedule
-from .terms.products import gram, leverages, times
+from .settings import Schedule, settings
+from .terms.bumps import Basis
+from .terms.columns import Columns, CrossProducts
+from .terms.products import project
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +29,19 @@ class Fit:
     B: Array  # (p, q) loadings of the sample's columns, which give uncorrelated unit indices
     link: Link
     prior: Prior
-    offset: Array | float = 0.0  # (n, q): how far each row has pulled its own indices
+    loo_shift: Array | None = None  # (n, q): how far each row has pulled its own indices
     loss: float = 0.0  # on new rows, counted from that of y on its own
     information: Array | None = None  # (q, q): how sharply the loss curves as the directions turn
     df: Array | None = None  # (q,) effective numbers of loadings
     error: float = np.inf  # the last step in sampling errors, or zero if steps no longer pay
     squares: Array | None = None  # as in `Refit`
-    # The part of `loss` for offsets that lag behind the steps, or that the link has turned against.
+    # The part of `loss` for shifts that lag behind the steps, or that the link has turned against.
     hidden_cost: float = 0.0
+
+    @classmethod
+    def start(cls, sample: Sample, B: Array, link: Link, loo_shift: Array | None = None) -> "Fit":
+        """Before anything is known of the loadings' prior."""
+        return cls(B, link, Prior.flat(sample.reading.pools, *B.T.shape), loo_shift)
 
     @property
     def q(self) -> int:
@@ -49,25 +54,22 @@ class Fit:
 
     def indices(self, sample: Sample) -> Array:
         """The sample's held-out indices."""
-        return sample.X @ self.B - self.offset
+        z = sample.columns.times(self.B)
+        return z if self.loo_shift is None else np.subtract(z, self.loo_shift, out=z)
+
+    def turned_shift(self, turn: Array) -> Array | None:
+        return None if self.loo_shift is None else np.dot(turn.T, self.loo_shift.T).T
 
     @property
-    def sizes(self) -> Array:
+    def z_squared(self) -> Array:
         """The squared z-score of each column's shrunk loadings."""
         assert self.information is not None
         return np.einsum("ja,ab,jb->j", self.B, self.information, self.B)
 
-    def luck(self, pools: Sequence[Pool], is_lenient: bool = False) -> float:
-        """What choosing the columns from these pools may have gained, which the loss misses.
-
-        If it `is_lenient`, a column that luck could not have brought in goes free.
-        """
-        total = 0.0
-        for columns, count in pools:
-            sizes, most = self.sizes[columns], np.log(count)
-            doubt = np.clip(2 - is_lenient * sizes / (2 * most + 1e-9), 0, 1)
-            total += np.minimum(sizes, most) @ doubt
-        return total
+    def selection_penalty(self, is_lenient: bool = False) -> float:
+        """What choosing the columns from many may have gained, which the loss misses."""
+        pools = (pool for pool in self.prior.pools if pool.n_candidates)
+        return sum(pool.selection_penalty(self.z_squared, is_lenient) for pool in pools)
 
     @cached_property
     def axes(self) -> Array:
@@ -85,177 +87,230 @@ class Fit:
         return np.sqrt(np.maximum(self.df @ self.axes**2, 0.5) / sharpness)
 
 
-class Regression(NamedTuple):
-    """The rows' share of each direction's weighted regression."""
+class Step(NamedTuple):
+    """What one look at the rows shows."""
 
-    rest: Array  # (n, p): X less its mean given the indices
-    pull: Array  # (q, n): weights times working residuals
-    weights: Array  # (q, n)
-
-    def sums(self) -> tuple[Array, Array]:
-        """The gradient (q, p) and Hessians (q, p, p)."""
-        rest = self.rest
-        return self.pull @ rest, np.array([gram(rest, rest, weights) for weights in self.weights])
-
-
-def with_span(hessian: Array, span: Array, totals: Array) -> Array:
-    """Restore the curvature along the indices themselves, which `rest` leaves out."""
-    hessian += totals[:, None, None] * (span @ span.T)
-    return hessian
+    fit: Fit  # at the directions that were looked at
+    change: Array  # (q, p) in the loadings
+    turn: Array  # the same without its part along the indices, which the link absorbs
+    hessian: CrossProducts
+    link: Link  # for the next look
+    loo_shift: Array | None = None  # (q, n) after the whole change
+    carried: Any = None  # what the next look reuses
 
 
-def normalising(covariance: Array) -> Array:
-    """The matrix that makes indices uncorrelated and of unit variance, and turns them least."""
-    if len(covariance) == 1:
-        return 1 / np.sqrt(covariance)
-    values, vectors = np.linalg.eigh(covariance)
-    return vectors / np.sqrt(np.maximum(values, 1e-12 * values[-1])) @ vectors.T
+class Stepping(Protocol):
+    """Rows on which directions can be refined."""
+
+    @property
+    def sample(self) -> Sample: ...
+
+    def step(self, fit: Fit, last: Step | None) -> Step: ...
 
 
-class Stepper:
-    """Chooses how far to follow each Newton step."""
+def curved_means(sample: Sample, B: Array, basis: Basis, terms: Array, w: Array) -> Array:
+    """Coefficients of the numeric columns' means given the indices, less their linear parts."""
+    numbers, smooth = sample.columns.numbers, basis.smooth
+    coef = smooth.mean_coef(terms[:, : len(smooth)], numbers, w)
+    coef[1 : 1 + B.shape[1]] -= sample.covariance_with(B)[: numbers.shape[1]].T
+    return coef
 
-    def __init__(self, is_exact: bool, first_length: float) -> None:
-        self.is_exact, self.length = is_exact, 1.0 if is_exact else first_length
+
+def residualised(columns: Columns, terms: Array, means: Array) -> Columns:
+    """X less those means: the part of it that a change of link cannot stand in for."""
+    numbers = project(terms[:, : len(means)], None, means)
+    return columns._replace(numbers=np.subtract(columns.numbers, numbers, out=numbers))
+
+
+def _overlap(index: IndexDerivatives, moves: Array) -> float:
+    """The directions step one by one, and may take the same ground by this factor."""
+    slope, curved = (np.einsum("an,akn->kn", moves, each) for each in (index.slopes, index.curved))
+    return max(np.vdot(slope, curved) / (np.vdot(index.information * moves, moves) + 1e-300), 1)
+
+
+class InMemory(NamedTuple):
+    """The sample's own rows, each of which may be held out."""
+
+    sample: Sample
+    holds_out: bool
+
+    def step(self, fit: Fit, last: Step | None) -> Step:
+        sample, link, (p, q) = self.sample, fit.link, fit.B.shape
+        z, w = fit.indices(sample), sample.w
+        link, loss, terms, derivatives, squares = link.family.refit(
+            link, z, sample.encoded(link.family), w
+        )
+        index = link.along_indices(terms, derivatives, w)
+        score, weights = self._working(fit, index, last)
+        emphasis = weights.sum(axis=0)
+        emphasis = emphasis * (0.9 * sample.n / (emphasis.sum() + 1e-300)) + 0.1 * w
+        columns = residualised(
+            sample.columns, terms, curved_means(sample, fit.B, link.basis, terms, emphasis)
+        )
+        gradient, hessian = columns.sums(score, weights)
+        penalised = (
+            (gradient, hessian)
+            if link.basis.is_linear
+            else sample.restrained(fit.B, gradient, hessian)
+        )
+        posterior, prior = fit.prior.step(fit.B.T, *penalised)
+
+        change, along = posterior.step, posterior.step @ sample.covariance_with(fit.B)
+        turn = change - along @ fit.B.T
+        moves = columns.times(change.T).T if q > 1 or self.holds_out else np.empty(0)
+        if q > 1:
+            overlap = _overlap(index, moves - along @ z.T)
+            change, turn, moves = change / overlap, turn / overlap, moves / overlap
+        df, shift, variance = np.full(q, p - q), None, None
+        if self.holds_out:
+            variance = columns.variances(posterior)
+            leverage = variance * weights
+            variance /= np.maximum(1 - leverage, 0.05)
+            df, shift = leverage.sum(axis=1), variance * (score - weights * moves)
+            # Where a row's information is nearly zero, the quadratic would throw it out of range.
+            own = z if fit.loo_shift is None else z + fit.loo_shift
+            largest = np.maximum(np.abs(own.T), settings.largest_shift)
+            np.maximum(np.minimum(shift, largest, out=shift), -largest, out=shift)
+
+        hidden_cost = self._hidden_cost(fit, index, df, last)
+        judged = Fit(
+            fit.B,
+            link,
+            prior,
+            fit.loo_shift,
+            loss=loss + hidden_cost,
+            information=index.total_information,
+            df=df,
+            squares=squares,
+            hidden_cost=hidden_cost,
+        )
+        return Step(judged, change, turn, hessian, link, shift, variance)
+
+    def _working(self, fit: Fit, index: IndexDerivatives, last: Step | None) -> tuple[Array, Array]:
+        """Each row's score and information at its own indices, from those at its held-out ones."""
+        score, weights = index.score, index.information
+        if not self.holds_out or fit.loo_shift is None:
+            return score, weights
+        if last is not None:
+            # The link's noise includes that of the held-out indices, and the regression's does not.
+            share = last.carried * weights
+            if fit.prior.is_screened:  # or a rare lucky column would raise its own rows' weights
+                share = share.mean(axis=1, keepdims=True)
+            gain = 1 / np.maximum(1 - share, 0.2)
+            score, weights = score * gain, weights * gain
+        return score - weights * fit.loo_shift.T, weights
+
+    def _hidden_cost(
+        self, fit: Fit, index: IndexDerivatives, df: Array, last: Step | None
+    ) -> float:
+        """What the loadings' freedom should cost on new rows, beyond what the shifts have cost."""
+        total, paid = df.sum(), 0.0
+        if fit.loo_shift is not None and self.holds_out:
+            paid = float(np.vdot(index.score, fit.loo_shift.T))
+        if fit.loo_shift is None and last is None:  # a start may have been fitted without shrinkage
+            total = max(total, np.count_nonzero(fit.B))
+        return max(total - paid, 0) / max(1 - total / self.sample.n, 0.2)
+
+
+class StepLengths:
+    """Chooses how far to follow each step: further while they agree, and less if they swing."""
+
+    def __init__(self, is_exact: bool) -> None:
+        self._is_exact, self._length = is_exact, 1.0 if is_exact else settings.first_step
         self._last: Array | None = None
 
-    def lengths(self, covariance: Array, moves: Array, push: Array) -> tuple[Array, float]:
-        """A length for each direction, and the step's squared size in standard errors.
-
-        It changes the indices by this covariance. `push` is its `moves` times their precision.
-        """
-        change, size = np.sqrt(covariance.diagonal()), max(float(np.vdot(push, moves)), 1e-300)
-        if self._last is not None:  # a secant rule: further while steps agree, less if they swing
-            agreement = float(np.vdot(self._last, moves))
-            self.length = min(max(self.length / max(1 - agreement, 0.1), 0.3), 2.0)
+    def __call__(self, sample: Sample, step: Step) -> tuple[Array, float]:
+        """A length for each direction, and the step's squared size in standard errors."""
+        push = step.hessian.times(step.turn)
+        size = max(float(np.vdot(push, step.turn)), 1e-300)
+        if self._last is not None:  # a secant rule
+            agreement = float(np.vdot(self._last, step.turn))
+            self._length = min(max(self._length / max(1 - agreement, 0.1), 0.3), 2.0)
         self._last = push / size
-        if self.is_exact:
-            return np.full(len(change), min(self.length, 1)), size
-        return np.minimum(self.length, settings.LONGEST_STEP / (change + 1e-300)), size
+        if self._is_exact:
+            return np.array([min(self._length, 1.0)]), size
+        spread = np.sqrt(np.abs(sample.covariance(step.change.T).diagonal()))
+        return np.minimum(self._length, settings.longest_step / (spread + 1e-300)), size
 
     def restart(self) -> None:
-        self.length, self._last = 0.5, None
+        self._length, self._last = 0.5, None
 
 
-class _Step(NamedTuple):
-    change: Array  # (q, p) in B
-    moves: Array  # (q, n): what it does to each row's indices, beyond what the link can absorb
-    weights: Array  # (q, n)
-    prior: Prior
-    offset: Array  # (q, n) after the whole step
-    variance: Array  # (q, n) of each row's held-out indices
-    information: Array
-    df: Array
-    optimism: float  # how much lower the loss is at the rows' own indices
+def _moved(sample: Sample, fit: Fit, B: Array, loo_shift: Any, link: Link, error: float) -> Fit:
+    """The fit at other directions, which are normalised."""
+    B, turn = sample.normalised(B)
+    loo_shift = None if loo_shift is None else np.dot(turn.T, loo_shift.T).T
+    return replace(fit, B=B, link=link, loo_shift=loo_shift, error=error)
 
 
-def _step(
-    sample: Sample, fit: Fit, z: Array, terms: Array, refit: Refit, variance: Array | None
-) -> _Step:
-    """Regress each working index on X. Without a `variance`, no row is held out."""
-    X, w, basis, offset = sample.X, sample.w, fit.link.basis, np.transpose(fit.offset)
-    (p, q), slopes = fit.B.shape, refit.link.slopes(terms)
-    score, curved = refit.derivatives.through(slopes)
-    slopes, score = slopes * w, score * w
-    weights, pull = np.einsum("akn,akn->an", slopes, curved), score
-    if variance is not None:
-        # The link's noise includes that of the held-out indices, which the regression's does not.
-        share = variance * weights
-        if sample.reading.pools:  # or a rare lucky column would raise the weights of its own rows
-            share = share.mean(axis=1, keepdims=True)
-        gain = 1 / np.maximum(1 - share, 0.2)
-        weights *= gain
-        pull = score * gain - weights * offset
-    cross = gram(terms, X, refit.weights)
-    rest = X - times(terms, basis.regress(refit.gram, cross, refit.weights.sum() / sample.n))
-    gradient, hessian = Regression(rest, pull, weights).sums()
-    span = (z.T * (w / sample.n) @ X).T
-    gradient += pull @ z @ span.T
-    hessian = with_span(hessian, span, weights.sum(axis=1))
-    if not basis.is_linear:
-        gradient, hessian = gradient - fit.B.T @ sample.restraint, hessian + sample.restraint
-    change, root, prior = fit.prior.step(fit.B.T, gradient, hessian, sample.reading.pools)
-    moves, information = change @ rest.T, slopes.reshape(q, -1) @ curved.reshape(q, -1).T
-    if q > 1:  # the directions stepped one by one, and may have taken the same ground
-        together = np.einsum("an,akn->kn", moves, slopes) * np.einsum("an,akn->kn", moves, curved)
-        apart = np.einsum("akn,akn,an->", slopes, curved, moves * moves)
-        overlap = max(together.sum() / (apart + 1e-300), 1)
-        change, moves = change / overlap, moves / overlap
-    if variance is None:
-        df = np.full(q, p - q)
-        return _Step(change, moves, weights, prior, offset, offset, information, df, 0.0)
-    variance = np.array([leverages(rest, each) for each in root])
-    leverage = variance * weights
-    variance /= np.maximum(1 - leverage, 0.05)
-    own = variance * (pull - weights * (moves + change @ span @ z.T))
-    # Where a row's information is nearly zero, the quadratic would throw it out of all range.
-    largest = np.maximum(np.abs(z.T + offset), settings.LARGEST_OFFSET)
-    own = np.minimum(np.maximum(own, -largest), largest)
-    df, optimism = leverage.sum(axis=1), float(np.vdot(score, offset))
-    return _Step(change, moves, weights, prior, own, variance, information, df, optimism)
+def _between(start: Array | None, end: Array | None, share: Array | float) -> Array | None:
+    if start is None or end is None:
+        return start if end is None else share * end
+    return start + share * (end - start)
 
 
-def _normalised(sample: Sample, fit: Fit, B: Any, offset: Any) -> Fit:
-    turn = normalising(sample.covariance(B))
-    return replace(fit, B=B @ turn, offset=np.dot(offset, turn))
+def _backtracked(sample: Sample, best: Fit, tried: Fit) -> Fit:
+    """Most of the way back from a step that overshot."""
+    B, link = best.B + 0.3 * (tried.B - best.B), best.link
+    shift = _between(best.loo_shift, tried.loo_shift, 0.3)
+    link = link.with_coef(link.coef + 0.3 * (tried.link.coef - link.coef))
+    return _moved(sample, best, B, shift, link, best.error)
 
 
-def refine(sample: Sample, fit: Fit, schedule: Schedule) -> Fit:
+def _has_overshot(best: Fit, fit: Fit) -> bool:
+    # A step of one sampling error changes the loss by about half the degrees of freedom.
+    assert fit.df is not None
+    shed = max(best.selection_penalty() - fit.selection_penalty(), 0)  # which is no loss
+    return not fit.loss <= best.loss + settings.slack + fit.df.sum() + shed
+
+
+def descend(rows: Stepping, fit: Fit, schedule: Schedule) -> Fit:
     """Alternate between fitting the link and moving B, until a step is small or stops paying."""
-    (p, q), basis, y = fit.B.shape, fit.link.basis, sample.encoded(fit.link.family)
-    # A start may have been fitted to these rows without shrinkage.
-    zeros, unseen_df = np.zeros((len(sample.w), q)), p * q * (np.ndim(fit.offset) == 0)
-    fit, variance = replace(fit, offset=zeros + fit.offset), zeros.T
-    stepper = Stepper(fit.is_simple, settings.FIRST_STEP)
-    best, failures, stalls, pools = None, 0, 0, sample.reading.pools
+    sample, q, lengths_of = rows.sample, fit.q, StepLengths(fit.is_simple)
+    best: Step | None = None
+    failures, stalls, is_exact, error = 0, 0, fit.is_simple, np.inf
     for done in range(1, schedule.most + 1):
-        z = fit.indices(sample)
-        terms = basis.at(z)
-        refit = fit.link.family.refit(fit.link, terms, y, sample.w)
-        step = _step(sample, fit, z, terms, refit, variance if schedule.holds_out else None)
-        covariance, push = sample.covariance(step.change.T), step.weights * step.moves
-        lengths, size = stepper.lengths(covariance, step.moves, push)
-        df = max(step.df.sum(), unseen_df * (done == 1))
-        hidden_cost = max(df - step.optimism, 0) / max(1 - df / sample.n, 0.2)
-        loss = refit.loss + hidden_cost
-        error = (size / (q * max(1, p - q))) ** 0.5
-        fit = Fit(
-            fit.B, refit.link, step.prior, fit.offset, loss, step.information, step.df, error,
-            refit.squares, hidden_cost,
-        )  # fmt: skip
-        # A step of one sampling error changes the loss by about half the degrees of freedom.
-        shed = best.luck(pools) - fit.luck(pools) if best else 0  # which is no loss
-        if best and loss > best.loss + settings.SLACK + df + max(shed, 0):
+        step = rows.step(fit, best)
+        if best and _has_overshot(best.fit, step.fit):
             failures += 1
             if failures == 2 or done == schedule.most:
-                return replace(best, error=best.error * (failures < 2))
-            B, offset = (a + 0.3 * (b - a) for a, b in ((best.B, fit.B), (best.offset, fit.offset)))
-            fit = _normalised(sample, best, B, offset)
-            stepper.restart()
+                return replace(best.fit, error=0.0 if failures == 2 else error)
+            fit = _backtracked(sample, best.fit, fit)
+            lengths_of.restart()
             continue
+        fit, (lengths, size) = step.fit, lengths_of(sample, step)
+        assert fit.df is not None
+        error = (size / max(q * (sample.X.shape[1] - q), fit.df.sum(), q)) ** 0.5
         # Whole steps that gain nothing show that the model's misfit outweighs its sampling error.
         if best and error > 1 and lengths.min() >= 0.3:
-            stalls += loss > best.loss - settings.STALL * abs(loss)
+            stalls += fit.loss > best.fit.loss - settings.stall * abs(fit.loss)
         if stalls > 1 and done > 3:
             return replace(fit, error=0.0)
-        best, variance = fit, step.variance
-        most = settings.OFFSET_DAMPING if done > 1 and not stepper.is_exact else np.inf
-        offset = fit.offset + np.minimum(lengths, most) * (step.offset.T - fit.offset)
-        fit = _normalised(sample, fit, fit.B + step.change.T * lengths, offset)
+        damping = lengths if done == 1 or is_exact else np.minimum(lengths, settings.shift_damping)
+        shift = _between(
+            fit.loo_shift, None if step.loo_shift is None else step.loo_shift.T, damping
+        )
+        best, fit = (
+            step,
+            _moved(sample, fit, fit.B + step.change.T * lengths, shift, step.link, error),
+        )
         if error <= schedule.tolerance and done >= schedule.least:
             break
     return fit
 
 
+def refine(sample: Sample, fit: Fit, schedule: Schedule) -> Fit:
+    """`descend` on the sample's rows."""
+    return descend(InMemory(sample, schedule.holds_out), fit, schedule)
+
+
 def refit_link(sample: Sample, fit: Fit, steps: int = 1) -> Fit:
     """Fit the link at the present directions."""
-    link, y = fit.link, sample.encoded(fit.link.family)
-    terms = link.basis.at(fit.indices(sample))
+    link, y, z = fit.link, sample.encoded(fit.link.family), fit.indices(sample)
     for _ in range(steps):
-        refit = link.family.refit(link, terms, y, sample.w)
-        link = refit.link
-    score = refit.derivatives.through(link.slopes(terms))[0]
-    optimism, hidden_cost = (score * sample.w * np.transpose(fit.offset)).sum(), fit.hidden_cost
-    if optimism < 0 and fit.df is not None:
-        hidden_cost = max(hidden_cost, fit.df.sum() - optimism)
-    return replace(fit, link=link, loss=refit.loss + hidden_cost, squares=refit.squares)
+        link, loss, terms, derivatives, squares = link.family.refit(link, z, y, sample.w)
+    hidden_cost = fit.hidden_cost
+    if fit.loo_shift is not None and fit.df is not None:
+        paid = np.vdot(link.along_indices(terms, derivatives, sample.w).score, fit.loo_shift.T)
+        hidden_cost = max(hidden_cost, fit.df.sum() - paid) if paid < 0 else hidden_cost
+    return replace(fit, link=link, loss=loss + hidden_cost, squares=squares)

@@ -1,6 +1,7 @@
 """Fit the index model: search a few rows, go on with the sample, and finish on all the rows."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,15 +9,15 @@ from .._core.progress import Advance
 from .._core.typing import Array
 from .._data import Dataset
 from .._data.dataset import check_within_rank
-from . import settings
 from .directions import Fit
 from .families import families_for
 from .families.base import Link
 from .rows.outliers import Outlying
 from .rows.sample import Sample, draw_sample
 from .search.all_rows import AllRows
-from .search.dimension import Moves, grow, least_gain
+from .search.dimension import History, Moves, grow, least_gain
 from .search.in_sample import InSample, search_rows
+from .settings import settings
 from .wide.search import Screening
 from .wide.working import is_screened
 
@@ -35,57 +36,92 @@ class IndexModel:
     outlying: Outlying
 
     @property
-    def directions(self) -> Array:
-        """(p, q) in the data's units. They give uncorrelated indices of unit variance."""
-        return self.sample.reading.to_original((self.fit.B @ self.fit.axes)[:, : self.n_components])
-
-    @property
-    def origin(self) -> Array:
-        """A row of the data's columns at which the indices are zero."""
-        return self.sample.reading.origin(self.fit.B)
+    def B(self) -> Array:
+        """The loadings of the directions that were kept."""
+        return (self.fit.B @ self.fit.axes)[:, : self.n_components]
 
     @property
     def link(self) -> Link:
-        """Of the indices `sample.X @ fit.B`, which span the same subspace."""
+        """Of the indices that `fit.B` gives, which span the same subspace."""
         return self.fit.link
 
 
-def _stands(moves: Moves, plain: Fit | None, least: int, level: float) -> bool:
+def _is_adequate(moves: Moves, plain: Fit | None, least: int, level: float) -> bool:
     """Whether least squares on y's own scale finds a clear index, and leaves nothing to explain."""
-    if plain is None or least > 1 or plain.loss > -2 * settings.CLEAR_GAIN:
+    if plain is None or least > 1 or plain.loss > -2 * settings.clear_gain:
         return False
-    if plain.angles[0] < settings.EXACT_ANGLE:  # what is left is rounding
+    if plain.angles[0] < settings.exact_angle:  # what is left is rounding
         return True
     evidence = moves.evidence(plain)
     return min(evidence.pvalue, evidence.curvature_pvalue) > level
 
 
-def _depends(moves: InSample, fit: Fit) -> bool:
+def _rejects_independence(moves: InSample, fit: Fit) -> bool:
     """Whether y depends on X at all."""
     # The prior can pick the luckiest of p columns, which the held-out indices barely charge for.
     clear = least_gain(fit, is_tested=False) + max(np.log(len(fit.B) / 10), 0)
     if fit.loss < -clear and moves.is_independent:
         return True
-    if fit.loss > settings.SLACK:
+    if fit.loss > settings.slack:
         return False
     # On a dozen rows, random signs are too few to show even a near-perfect line.
-    is_line = moves.is_independent and moves.trend_pvalue() < settings.LEVEL / 6
-    return is_line or moves.evidence(None).pvalue < settings.LEVEL
-
-
-def _criterion(loss: float, q: int, gains: list[float]) -> Array:
-    first = max(-loss - sum(gains[: q - 1]), 1e-3) if q else min(-loss, -1e-3)
-    return -np.cumsum([0.0, first, *gains[:q]])
+    is_line = moves.is_independent and moves.trend_pvalue() < settings.level / 6
+    return is_line or moves.evidence(None).pvalue < settings.level
 
 
 def _fit_wide(moves: Screening, least: int, most: int, advance: Advance) -> IndexModel:
-    gains, fit = list[float](), moves.first()
+    history, fit = History(), moves.first()
     advance(1)
-    fit = grow(moves, fit, least, min(most, moves.most_directions), settings.SEARCH_LEVEL, gains)
+    fit = grow(moves, fit, least, min(most, moves.most_directions), settings.search_level, history)
     advance(1)
-    q, loss = fit.q if least or moves.depends(fit) else 0, moves.honest_loss(fit)
+    q = fit.q if least or moves.rejects_independence(fit) else 0
+    criterion = history.criterion(moves.honest_loss(fit), q)
     fit, last = moves.finish(fit)
-    return IndexModel(q, fit, last, _criterion(loss, q, gains), last.outlying)
+    return IndexModel(q, fit, last, criterion, last.outlying)
+
+
+class _Fits(NamedTuple):
+    """What a stage hands on."""
+
+    grown: Fit
+    plain: Fit | None  # least squares on y's own scale, if it is to be preferred
+
+
+def _search_level(moves: InSample) -> float:
+    """The p-value below which a search is made. On few rows one costs little, and sees more."""
+    if not moves.is_independent or moves.is_large:
+        return settings.level
+    has_power = moves.sample.n >= settings.tested_rows_per_column * moves.sample.Z.shape[1]
+    return settings.search_level if has_power else np.inf
+
+
+def _search_in_memory(
+    moves: InSample, earlier: Fit | None, least: int, most: int, history: History, is_whole: bool
+) -> _Fits:
+    """Grow a fit on a part of the sample, or go on from that fit on the whole of it."""
+    level = _search_level(moves)
+    is_clear = earlier is not None and earlier.loss <= -4 * settings.clear_gain
+    fit = moves.adopt(earlier) if earlier and is_clear else moves.first()
+    plain = moves.plain(fit) if fit.is_simple else None
+    if _is_adequate(moves, plain, least, min(level, settings.search_level)):
+        return _Fits(fit, plain)
+    is_last = is_whole and moves.sample.is_complete
+    fit = grow(moves, fit, least if is_last else 0, most, level, history)
+    fit = moves.finish(fit) if is_whole else fit
+    # A curve may only be mending what the ranks lost of an almost exact line.
+    is_better = plain and fit.q == 1 and plain.loss < fit.loss
+    is_kept = fit.is_simple or (
+        is_better and _is_adequate(moves, plain, least, settings.level / 10)
+    )
+    return _Fits(fit, plain if is_kept else None)
+
+
+def _search_all_rows(passes: AllRows, fits: _Fits, least: int, most: int, history: History) -> Fit:
+    plain = fits.plain and passes.adopt(fits.plain)
+    if plain and _is_adequate(passes, plain, least, settings.level):
+        return plain
+    fit = grow(passes, passes.adopt(fits.grown), least, most, settings.level, history)
+    return plain if plain and fit.is_simple else fit
 
 
 def fit_index_model(
@@ -102,48 +138,24 @@ def fit_index_model(
 
     Unless it `may_screen`, the sample has all the columns, and the data must not be wide.
     """
+    rng = np.random.default_rng(seed)
     if may_screen and is_screened(data):
-        moves_on_few = Screening(data, least, is_mean, np.random.default_rng(seed), heeds_units)
-        return _fit_wide(moves_on_few, least, most, advance)
-    most, gains = min(most, data.rank), list[float]()
-    sample = draw_sample(data, is_mean, np.random.default_rng(seed))
+        return _fit_wide(Screening(data, least, is_mean, rng, heeds_units), least, most, advance)
+    sample, most, history = draw_sample(data, is_mean, rng), min(most, data.rank), History()
     check_within_rank(least, data)
     families = families_for(sample.targets, sample.y, sample.w)
-    size = search_rows(data.rank)
-    parts = [sample.take(slice(size))] if len(sample.w) > 1.5 * size else []
-    fit = plain = None
-    for rows in (*parts, sample):
-        moves = InSample(rows, families, heeds_units)
-        is_last = rows is sample and sample.is_complete
-        # On few rows a search costs little, and sees more than the test does.
-        is_cheap = moves.is_independent and len(rows.w) <= 1.5 * size
-        level = settings.SEARCH_LEVEL if is_cheap else settings.LEVEL
-        if is_cheap and rows.n < settings.TESTED_ROWS_PER_COLUMN * data.rank:
-            level = np.inf
-        is_faint = fit is None or fit.loss > -4 * settings.CLEAR_GAIN
-        fit = moves.first() if fit is None or is_faint else moves.adopt(fit)
-        plain = moves.plain(fit) if fit.is_simple else None
-        if not _stands(moves, plain, least, min(level, settings.SEARCH_LEVEL)):
-            fit = grow(moves, fit, least * is_last, most, level, gains)
-            fit = moves.finish(fit) if rows is sample else fit
-            # A curve may only be mending what the ranks lost of an almost exact line.
-            is_better = plain and fit.q == 1 and plain.loss < fit.loss
-            if not (
-                fit.is_simple or (is_better and _stands(moves, plain, least, settings.LEVEL / 10))
-            ):
-                plain = None
+    moves, earlier = InSample(sample, families, heeds_units), None
+    if moves.is_large:
+        on_part = InSample(sample.take(slice(search_rows(sample))), families, heeds_units)
+        earlier = _search_in_memory(on_part, None, least, most, history, is_whole=False).grown
         advance(1)
-    assert fit
-    outlying = sample.outlying
+    fits = _search_in_memory(moves, earlier, least, most, history, is_whole=True)
+    advance(1)
     if sample.is_complete:
-        fit = moves.conclude(plain or fit)
+        fit, outlying = moves.conclude(fits.plain or fits.grown), sample.outlying
     else:
         passes = AllRows(data, moves, most, advance)
-        plain = plain and passes.adopt(plain)
-        if not _stands(passes, plain, least, settings.LEVEL):
-            fit = grow(passes, passes.adopt(fit), least, most, settings.LEVEL, gains)
-            plain = plain if fit.is_simple else None
-        fit, outlying = plain or fit, passes.outlying
-    q = fit.q if least or _depends(moves, fit) else 0
+        fit, outlying = _search_all_rows(passes, fits, least, most, history), passes.outlying
+    q = fit.q if least or _rejects_independence(moves, fit) else 0
     fit = replace(fit, B=moves.without_harmful_noise(fit, data))
-    return IndexModel(q, fit, moves.sample, _criterion(fit.loss, q, gains), outlying)
+    return IndexModel(q, fit, moves.sample, history.criterion(fit.loss, q), outlying)

@@ -2,10 +2,10 @@
 
 The candidate priors are mixtures of zero and a normal, from sparse to dense and from narrow to
 wide, and they are averaged by how well they explain the loadings. Expectation propagation stands a
-normal factor in for that prior on each loading, which handles correlated predictors.
+normal factor in for that prior on each loading, which handles correlated predictors. The levels of a
+large factor have a prior of their own, as have the columns that were chosen from a wide table.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -14,17 +14,15 @@ import numpy as np
 from scipy.special import erf, erfcinv
 
 from .._core.typing import Array
-from .terms.bumps import inverse_root
+from .settings import settings
+from .terms.columns import CrossProducts, Posterior
 
 # The normal's variances, as shares of the largest squared loading.
 _VARIANCES = np.concatenate([[0], 2.5 ** -np.arange(11.0)])[:, None]
 _RIDGES = 4.0 ** np.arange(-22, 1)  # against the largest eigenvalue of the Hessian
-# Of a chosen column's prior, in sampling variances. Under a narrower one the lucky columns would
-# all count alike, while the unlucky ones that make up for them are missing.
-_LEAST_WIDTH = 4.0
 _DAMPING = 0.7
 _FIRST_SWEEPS = 3
-_DENSE_ODDS = 10.0  # prior weight on no zeros, against each degree of sparsity
+_LEAST_LEVEL_PRECISION = 1e-4  # so that a level without rows has a posterior
 
 
 @cache
@@ -40,124 +38,145 @@ def _candidates(p: int, is_sparse: bool = False) -> tuple[Array, Array]:
     if is_sparse:
         shares = [*(2.0 ** np.arange(min(np.log2(p), 9), -1, -1) / p)]
     weights = [np.column_stack([np.full(count, 1 - share), share * slabs]) for share in shares]
-    odds = np.log([1 if is_sparse else _DENSE_ODDS] + [1] * (len(shares) - 1)).repeat(count)
+    odds = np.log([1 if is_sparse else settings.dense_odds] + [1] * (len(shares) - 1)).repeat(count)
     return np.concatenate(weights), odds[:, None]
 
 
 class Pool(NamedTuple):
-    """Some of the model's columns, which scored best among `size` that share a prior."""
+    """Some loadings that share a prior."""
 
-    columns: Array
-    size: int
+    columns: Array | slice
+    n_candidates: int = 0  # among which these columns scored best, if they were chosen
 
-    def evidence(self, weights: Array, ratios: Array) -> Array:
-        """Each candidate's log probability that the others scored less, where each of its widths
-        makes a score's variance larger by these `ratios`."""
-        cutoff = erfcinv(len(self.columns) / (self.size + 1))
-        return (self.size - len(self.columns)) * np.log(weights @ erf(cutoff / np.sqrt(ratios)))
+    def evidence(self, n_chosen: int, weights: Array, ratios: Array) -> Array:
+        """Each candidate prior's log probability that the other columns scored less, where each of
+        its widths makes a score's variance larger by these `ratios`."""
+        cutoff = erfcinv(n_chosen / (self.n_candidates + 1))
+        return (self.n_candidates - n_chosen) * np.log(weights @ erf(cutoff / np.sqrt(ratios)))
+
+    def selection_penalty(self, z_squared: Array, is_lenient: bool) -> float:
+        """Optimism in log-likelihood from screening the columns.
+
+        If it `is_lenient`, a column that chance could not have brought in is not charged.
+        """
+        z_squared, most = z_squared[self.columns], np.log(self.n_candidates)
+        doubt = np.clip(2 - is_lenient * z_squared / (2 * most + 1e-9), 0, 1)
+        return float(np.minimum(z_squared, most) @ doubt)
+
+
+def _likeliest_precision(values: Array, scores: Array) -> Array:
+    """Of one normal prior for each row of some independent scores, which have this information."""
+    values = np.maximum(values, 1e-14 * values.max(axis=1, keepdims=True)) + 1e-300
+    precisions = values.max(axis=1, keepdims=True) * _RIDGES
+    spread = 1 + values[:, None] / precisions[:, :, None]
+    best = (np.log(spread) + (scores**2 / values)[:, None] / spread).sum(axis=2).argmin(axis=1)
+    return precisions[np.arange(len(best)), best, None]
 
 
 @dataclass(frozen=True)
 class Prior:
     """The normal factor that stands for the prior on each loading, as (q, p) arrays."""
 
+    pools: tuple[Pool, ...]  # a loading in none of them is not shrunk
     precision: Array
     shift: Array  # the precision times the factor's mean
     is_learnt: bool = False
-    learns: bool = True
 
     @classmethod
-    def flat(cls, shape: tuple[int, int], learns: bool = True) -> "Prior":
-        return cls(np.zeros(shape), np.zeros(shape), learns=learns)
+    def flat(cls, pools: tuple[Pool, ...], q: int, p: int) -> "Prior":
+        return cls(pools, np.zeros((q, p)), np.zeros((q, p)))
 
-    @classmethod
-    def ridge(cls, B: Array, gradient: Array, hessian: Array) -> "Prior":
+    @property
+    def is_screened(self) -> bool:
+        return any(pool.n_candidates for pool in self.pools)
+
+    def _first(self, B: Array, gradient: Array, hessian: CrossProducts) -> "Prior":
         """The likeliest normal prior. From a flat one, collinear columns would converge slowly."""
-        values, vectors = np.linalg.eigh(hessian)
-        values = np.maximum(values, 1e-14 * values[:, -1:]) + 1e-300
-        scores = ((gradient + (hessian @ B[:, :, None])[:, :, 0])[:, None] @ vectors)[:, 0]
-        precisions = values[:, -1:] * _RIDGES
-        spread = 1 + values[:, None] / precisions[:, :, None]
-        best = (np.log(spread) + (scores**2 / values)[:, None] / spread).sum(axis=2).argmin(axis=1)
-        precision = precisions[np.arange(len(B)), best, None].repeat(B.shape[1], axis=1)
-        return cls(precision, np.zeros(B.shape))
+        d, precision = hessian.numbers.shape[1], np.zeros(B.shape)
+        if self.is_screened:
+            return Prior(self.pools, 1 / (B * B + 0.1 / (hessian.diagonal + 1e-300)), self.shift)
+        if d < B.shape[1]:
+            information = hessian.diagonal
+            for columns, _ in self.pools:
+                scores = gradient + information * B
+                precision[:, columns] = _likeliest_precision(
+                    information[:, columns], scores[:, columns]
+                )
+        if d:
+            values, vectors = np.linalg.eigh(hessian.numbers)
+            scores = ((gradient[:, None, :d] + B[:, None, :d] @ hessian.numbers) @ vectors)[:, 0]
+            precision[:, :d] = _likeliest_precision(values, scores)
+        return Prior(self.pools, precision, self.shift)
 
     def turned(self, turn: Array) -> "Prior":
         """Factors to start from, once the directions are turned."""
         if not self.is_learnt:
-            return Prior.flat(self.shift.shape)
+            return Prior.flat(self.pools, *self.shift.shape)
         shares = turn.T**2
         if shares.diagonal().min() > 0.98:
-            return Prior(self.precision, self.shift * np.sign(turn.diagonal())[:, None], True)
-        return Prior(1 / (shares @ (1 / (self.precision + 1e-100))), 0 * self.shift)
+            shift = self.shift * np.sign(turn.diagonal())[:, None]
+            return Prior(self.pools, self.precision, shift, True)
+        return Prior(self.pools, 1 / (shares @ (1 / (self.precision + 1e-100))), 0 * self.shift)
 
-    def _matched(self, mean: Array, variance: Array, pool: Pool | None = None) -> "Prior":
-        """Match each factor to the learnt prior, given the posterior under the present factors."""
+    def _matched(self, mean: Array, variance: Array) -> "Prior":
+        """Match each factor to its learnt prior, given the posterior under the present factors."""
         own = 1 / np.maximum(1 / variance - self.precision, 1e-3 / variance)
         estimate = own * (mean / variance - self.shift)  # what the data alone say
-        squares = estimate * estimate
-        # Nearly collinear columns can have loadings of any size, so the widths are relative.
-        largest = np.maximum((squares * squares / (squares + 4 * own)).max(axis=1), own.min(axis=1))
-        widths = _VARIANCES * largest[:, None, None]
-        if pool:
-            typical = 1 / (1 / own).mean(axis=1)[:, None, None]
-            widths[:, 1:] = np.maximum(widths[:, 1:], _LEAST_WIDTH * typical)
-        total = widths + own[:, None]
-        likelihood = squares[:, None] / total + np.log(total)
-        likelihood = np.exp((likelihood.min(axis=1, keepdims=True) - likelihood) / 2) + 1e-100
-        weights, odds = _candidates(pool.size, True) if pool else _candidates(mean.shape[1])
-        marginal = weights @ likelihood
-        evidence = np.log(marginal).sum(axis=2, keepdims=True) + odds
-        if pool:
-            evidence += pool.evidence(weights, 1 + widths / typical)
-        evidence = np.exp(evidence - evidence.max(axis=1, keepdims=True))
-        belief = likelihood * (weights.T @ (evidence / marginal))
-        belief /= evidence.sum(axis=1, keepdims=True)
-        kept = widths / total
-        belief *= kept
-        first, second = belief.sum(axis=1), (belief * kept).sum(axis=1)
-        # The mean's floor matches the spread's, or the held-out indices would be mostly offset.
-        spread = np.minimum(np.maximum(first + squares / own * (second - first**2), 0.01), 1)
-        first = np.maximum(first, 0.01)
+        kept, spread = np.ones((2, *mean.shape))
+        for pool in self.pools:
+            part = np.s_[:, pool.columns]
+            kept[part], spread[part] = _shrinkage(pool, estimate[part], own[part])
         damping = _DAMPING if self.is_learnt else 1
         precision = self.precision + damping * ((1 / spread - 1) / own - self.precision)
-        shift = self.shift + damping * (estimate * (first / spread - 1) / own - self.shift)
-        return Prior(precision, shift, True)
+        shift = self.shift + damping * (estimate * (kept / spread - 1) / own - self.shift)
+        return Prior(self.pools, precision, shift, True)
 
-    def _pooled(self, mean: Array, variance: Array, pools: Sequence[Pool]) -> "Prior":
-        """Match each pool's factors to its own prior. A column in no pool is not shrunk."""
-        matched = Prior(np.zeros(mean.shape), np.zeros(mean.shape), True)
-        for pool in pools:
-            own = np.s_[:, pool.columns]
-            part = Prior(self.precision[own], self.shift[own], self.is_learnt)
-            part = part._matched(mean[own], variance[own], pool)
-            matched.precision[own], matched.shift[own] = part.precision, part.shift
-        return matched
+    def _posterior(
+        self, B: Array, gradient: Array, hessian: CrossProducts, least: Array
+    ) -> Posterior:
+        return hessian.posterior(self.precision + least, gradient + self.shift - self.precision * B)
 
-    def step(
-        self, B: Array, gradient: Array, hessian: Array, pools: Sequence[Pool] = ()
-    ) -> tuple[Array, Array, "Prior"]:
-        """The change (q, p) to the posterior mean, the root of its covariance, and new factors."""
-        p, prior = B.shape[1], self
-        diagonal = hessian.reshape(len(B), -1)[:, :: p + 1]
-        # A trace of ridge, because the levels of a factor are collinear.
-        information = diagonal + 1e-13 * diagonal.max(axis=1, keepdims=True) + 1e-300
+    def step(self, B: Array, gradient: Array, hessian: CrossProducts) -> tuple[Posterior, "Prior"]:
+        """From (q, p) loadings to their posterior, with the factors that it was found under."""
+        d, largest = hessian.numbers.shape[1], hessian.diagonal.max(axis=1, keepdims=True) + 1e-300
+        least = np.repeat(1e-13 * largest, B.shape[1], axis=1)  # a trace, for collinear columns
+        least[:, d + 1 :] += _LEAST_LEVEL_PRECISION
+        if not self.pools:
+            return self._posterior(B, gradient, hessian, least), self
         # Loadings that pin each other down would otherwise tighten without end.
-        slack = np.maximum(1, prior.precision / (1e3 * information.max(axis=1, keepdims=True)))
-        prior = Prior(prior.precision / slack, prior.shift / slack, self.is_learnt, self.learns)
-        sweeps = (1 if self.is_learnt else _FIRST_SWEEPS) if self.learns else 0
-        if self.learns and not self.precision.any():
-            sweeps = 2
-            if pools:
-                prior = Prior(1 / (B * B + 0.1 / information), np.zeros(B.shape))
-            else:
-                prior = Prior.ridge(B, gradient, hessian)
-        while True:
-            diagonal[:] = information + prior.precision
-            root = inverse_root(hessian)
-            pull = gradient + prior.shift - prior.precision * B
-            step = ((root @ pull[:, :, None]).transpose(0, 2, 1) @ root)[:, 0]
-            if not sweeps:
-                return step, root, prior
-            posterior, sweeps = (B + step, np.einsum("aij,aij->aj", root, root)), sweeps - 1
-            prior = prior._pooled(*posterior, pools) if pools else prior._matched(*posterior)
+        slack = np.maximum(1, self.precision / (1e3 * largest))
+        prior = Prior(self.pools, self.precision / slack, self.shift / slack, self.is_learnt)
+        sweeps = 1 if self.is_learnt else _FIRST_SWEEPS
+        if not self.precision.any():
+            prior, sweeps = self._first(B, gradient, hessian), 2
+        for _ in range(sweeps):
+            posterior = prior._posterior(B, gradient, hessian, least)
+            prior = prior._matched(B + posterior.step, posterior.variances)
+        return prior._posterior(B, gradient, hessian, least), prior
+
+
+def _shrinkage(pool: Pool, estimate: Array, variance: Array) -> tuple[Array, Array]:
+    """Under the prior that these estimates suggest, each posterior's mean as a share of its
+    estimate, and its variance as a share of the estimate's."""
+    squares, p = estimate * estimate, estimate.shape[1]
+    # Nearly collinear columns can have loadings of any size, so the widths are relative.
+    largest = (squares * squares / (squares + 4 * variance)).max(axis=1)
+    widths = _VARIANCES * np.maximum(largest, variance.min(axis=1))[:, None, None]
+    weights, odds = _candidates(pool.n_candidates or p, pool.n_candidates > 0)
+    if pool.n_candidates:
+        typical = 1 / (1 / variance).mean(axis=1)[:, None, None]
+        widths[:, 1:] = np.maximum(widths[:, 1:], settings.least_chosen_width * typical)
+        odds = odds + pool.evidence(p, weights, 1 + widths / typical)
+    total = widths + variance[:, None]
+    likelihood = squares[:, None] / total + np.log(total)
+    likelihood = np.exp((likelihood.min(axis=1, keepdims=True) - likelihood) / 2) + 1e-100
+    marginal = weights @ likelihood
+    evidence = np.log(marginal).sum(axis=2, keepdims=True) + odds
+    evidence = np.exp(evidence - evidence.max(axis=1, keepdims=True))
+    evidence /= evidence.sum(axis=1, keepdims=True)
+    kept = widths / total
+    belief = likelihood * (weights.T @ (evidence / marginal)) * kept
+    first, second = belief.sum(axis=1), (belief * kept).sum(axis=1)
+    # The mean's floor matches the spread's, or the held-out indices would be mostly their shifts.
+    spread = np.minimum(np.maximum(first + squares / variance * (second - first**2), 0.01), 1)
+    return np.maximum(first, 0.01), spread

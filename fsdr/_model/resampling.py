@@ -6,10 +6,10 @@ import numpy as np
 
 from .._core.typing import Array
 from .._data import Dataset
-from . import settings
-from .directions import Fit, normalising, refine
+from .directions import Fit, refine
 from .fitting import IndexModel
 from .prior import Prior
+from .settings import settings
 
 
 def resampled_directions(model: IndexModel, data: Dataset, weights: Array) -> Array:
@@ -21,26 +21,21 @@ def resampled_directions(model: IndexModel, data: Dataset, weights: Array) -> Ar
     """
     sample, fit, whole = model.sample, model.fit, data.whole
     if not sample.is_complete:
-        X, y, w, _ = sample.reading(whole)
-        sample = replace(sample, X=X, y=y, w=w, positions=np.arange(len(w)), block=whole).take(
-            slice(None)
-        )
+        X, columns, y, w, _ = sample.reading(whole)
+        positions = np.arange(len(w))
+        sample = replace(sample, X=X, columns=columns, y=y, w=w, positions=positions, _encoded={})
     (p, q), paid = fit.B.shape, max(int(model.criterion.argmin()), 1)
-    found, flat = np.zeros((len(weights), whole.X.shape[1], q)), Prior.flat((q, p), learns=False)
-    idle = fit.axes[:, paid:]
+    found, flat = np.zeros((len(weights), whole.X.shape[1], q)), Prior.flat((), q, p)
     for b, factors in enumerate((weights / whole.w)[:, sample.positions]):
         rows = sample.reweighted(sample.w * factors)
-        fresh = (
-            sample.X[np.argsort(-factors, kind="stable")[: idle.shape[1]]] @ sample.reading.matrix
-        )
-        axes = sample.reading.root.T @ fit.B
-        fresh = sample.reading.matrix @ (fresh - fresh @ axes @ axes.T).T
-        B = fit.B + (fresh - fit.B @ idle) @ idle.T
+        B = fit.B @ fit.axes[:, :paid]
+        for row in np.argsort(-factors, kind="stable")[: q - paid]:
+            fresh = sample.reading.matrix @ sample.Z[row, :, None]
+            B = sample.appended(B, sample.reading.loadings(fresh)[:, 0])
         try:
-            start = Fit(B @ normalising(sample.covariance(B)), fit.link, flat)
-            refit = refine(rows, start, settings.RESAMPLE)
+            refit = refine(rows, Fit(B @ fit.axes.T, fit.link, flat), settings.resample_steps)
         except np.linalg.LinAlgError:
             continue
         if np.isfinite(refit.B).all():
-            found[b] = sample.reading.to_original(refit.B @ fit.axes)
+            found[b] = sample.reading.to_original(refit.B @ fit.axes)[0]
     return found

@@ -1,70 +1,14 @@
-"""The search's thresholds, each with its reason. Losses and gains are log-likelihoods.
+"""The model's thresholds, each with its reason. Losses and gains are log-likelihoods.
 
 `python -m benchmarks.index_model.rules` switches off, in turn, each rule that they govern.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
-
-# Rows
-
-SAMPLE_ROWS = 16_384  # are held in memory, and passes over all the rows follow
-ROWS_PER_COLUMN = 8  # a table of thousands of columns needs a larger sample
-# The first search runs on this many rows, which show most directions at a fraction of the cost.
-SEARCH_ROWS, SEARCH_ROWS_PER_COLUMN = 1_500, 15
-
-# Families
-
-LIMIT_SHARE = 0.03  # an atom this large at an end of a continuous y is a floor or a ceiling
-LARGEST_TIE = 0.1  # with a larger atom between the ends, y is discrete
-MOST_CONTRASTS = 12  # of the classes; a step costs their cube
-# Another family is refined if its first fit is within this, which is about what refining gains.
-RIVAL_HEAD_START = 20.0
-
-# Judging
-
-LEVEL = 0.03  # of the test that the residuals still depend on X
-CERTAIN_LEVEL = 1e-9  # below it, a direction that has not paid gets a second try
-SEARCH_LEVEL = 0.3  # on few independent rows a search is cheap, and sees more than the test does
-TESTED_ROWS_PER_COLUMN = 3  # with fewer the test has no power, so the search is always made
-# What a curve or a direction must gain on held-out rows: a constant, and so much for each of its
-# loadings, since the best of several starts is partly luck. Searches on noise seldom reach these.
-TESTED_GAIN, UNTESTED_GAIN = (4.0, 0.25), (10.0, 0.5)
-LEAST_GAIN = 3.0  # of a change that involved no search, such as another layout of the bumps
-PARSIMONY = 0.5  # charged for each degree of freedom of a link, beyond its held-out loss
-CLEAR_GAIN = 6.0  # a fit that gains a few times this is worth starting from
-SLACK = 1.0  # losses this close are equal
-
-# Angles by which a direction may be off, in radians
-
-EXACT_ANGLE = 1e-5  # below it, what is left of y is rounding error
-# Above this, or this many times the first direction's, a new direction may only be making up for
-# a poor smaller fit.
-DOUBTFUL_ANGLE, DOUBTFUL_RATIO = 0.2, 25.0
-WEAK_ANGLE = 0.3  # above it, the summary flags the direction
-
-# Searching
-
-RACED_DIMENSION = 3  # up to here several starts race; past it, the test's direction does as well
-RACED_TERMS = 60  # of a link in the race, which need only rank the starts
-SAME_OPTIMUM = 0.9  # the least cosine between two fits that found the same directions
-# If the finest bumps' penalty is below this they are in use, and bumps this much finer are tried.
-ACTIVE_STRENGTH, ZOOM = 30.0, 2.0
-HIGH_LEVERAGE = 2.0  # times the mean: past it, a row's indices are restrained
-# While choices are made, a blur of this many noise variances over the root of n halves a row's
-# weight. Any more, and the test would take the gaps for a direction.
-GAP_TOLERANCE = 4.0
-
-# Steps
-
-STALL = 0.001  # a step that gains less than this share of the loss has not paid
-FIRST_STEP = 1.1  # a noisy link overstates the curvature
-LONGEST_STEP = 0.7  # the tangent of the angle that a direction may turn in one step
-OFFSET_DAMPING = 0.6  # under a curved link, undamped offsets swing from step to step
-LARGEST_OFFSET = 1.5  # in the indices' standard deviations, unless the row's own index is larger
 
 
 class Schedule(NamedTuple):
-    """How many Newton steps to take."""
+    """How many Newton steps the directions take."""
 
     least: int
     most: int
@@ -72,13 +16,149 @@ class Schedule(NamedTuple):
     holds_out: bool = True  # whether the link is fitted at held-out indices
 
 
-HEAT = Schedule(1, 3, 0.7, holds_out=False)  # for each start
-FINAL = Schedule(1, 6, 0.7, holds_out=False)  # for the best of them
-LINEAR = Schedule(3, 12, 0.4)
-ROUGH = Schedule(2, 3, 0.7)  # before the bumps are laid out again
-TRIAL = Schedule(2, 6, 0.5)  # enough to judge a fit
-DIRECT = Schedule(3, 6, 0.7)  # the same on one layout, where steps are dear
-FINISH = Schedule(1, 12, 0.2)
-RESAMPLE = Schedule(2, 5, 0.4, holds_out=False)
-# Each pass leaves about a tenth of the distance, so a step of a sampling error is the last needed.
-PASSES = Schedule(2, 8, 1.0)
+class Bar(NamedTuple):
+    """A gain that is asked for: a constant, and so much for each effective loading."""
+
+    constant: float
+    per_loading: float
+
+    def __call__(self, loadings: float) -> float:
+        return self.constant + self.per_loading * loadings
+
+
+@dataclass(frozen=True)
+class Settings:
+    # Rows
+
+    held_rows: int = 32_768  # a table of up to this many is fitted in memory, with no passes
+    sample_rows: int = 16_384  # of a longer one, which settle the link before the passes
+    sample_rows_per_column: int = 8  # thousands of columns or levels need a larger sample
+    most_rows_for_levels: int = 65_536  # but memory must stay bounded
+    # The first search runs on this many rows, which show most directions at a fraction of the cost.
+    search_rows: int = 1_500
+    search_rows_per_column: int = 15
+    search_rows_per_level: int = 4
+    rare_share: float = 0.2  # of the sample, that rare responses get between them
+    most_discounted: float = 0.02  # the share of rows that heavy tails may cost
+    mistyped_rows: int = 2  # more outlying rows than this are part of the data
+    code_gap: float = 5.0  # a repeated value this many ranges from the others is a code, as -999
+    # While choices are made, a blur of this many noise variances over the root of n halves a row's
+    # weight. Any more, and the test would take the gaps for a direction.
+    gap_tolerance: float = 4.0
+    clearest_share: float = 0.25  # of the rows keep their whole weight, even if none is complete
+
+    # Families
+
+    limit_share: float = 0.03  # an atom this large at an end of a continuous y is a limit
+    largest_tie: float = 0.1  # with a larger atom between the ends, y is discrete
+    most_contrasts: int = 12  # of the classes; a step costs their cube
+    search_coefficients: int = 150  # shared among the contrasts at 500 rows, for the same reason
+    # Another family is refined if its first fit is within this, which is about what refining gains.
+    rival_head_start: float = 20.0
+
+    # Terms and their priors
+
+    lattice_width: float = 0.8  # in steps of a lattice: a narrower bump only tells its points apart
+    least_range: float = 0.1  # of nine tenths of the rows. With less, an index is a rare flag
+    leading_bumps: int = 14  # with several indices, the leading one has fine bumps of its own
+    reluctance: float = 1.5  # the degrees of freedom that bumps need beyond the likelihood's
+    # If the finest bumps' penalty is below this they are in use, and bumps this much finer are tried.
+    active_strength: float = 30.0
+    zoom: float = 2.0
+    dense_odds: float = 10.0  # prior weight on no zero loadings, against each degree of sparsity
+    own_prior_levels: int = 8  # fewer levels cannot show a prior, and share that of the numbers
+    high_leverage: float = 2.0  # times the mean: past it, a row's indices are restrained
+
+    # Judging
+
+    level: float = 0.03  # of the test that the residuals still depend on X
+    certain_level: float = 1e-9  # below it, a direction that has not paid gets a second try
+    search_level: float = 0.3  # on few independent rows a search is cheap, and sees more
+    tested_rows_per_column: int = 3  # with fewer the test has no power, so a search is always made
+    # What a curve or a direction must gain on held-out rows, since the best of several starts is
+    # partly luck. Searches on noise seldom reach these.
+    tested_gain: Bar = Bar(4.0, 0.25)
+    untested_gain: Bar = Bar(10.0, 0.5)
+    least_gain: float = 3.0  # of a change that involved no search, such as another layout of bumps
+    parsimony: float = 0.5  # charged for each degree of freedom of a link, beyond its held-out loss
+    clear_gain: float = 6.0  # a fit that gains a few times this is worth starting from
+    slack: float = 1.0  # losses this close are equal
+
+    # Angles by which a direction may be off, in radians
+
+    exact_angle: float = 1e-5  # below it, what is left of y is rounding error
+    # Above this, or this many times the first direction's, a new direction may only be making up for
+    # a poor smaller fit.
+    doubtful_angle: float = 0.2
+    doubtful_ratio: float = 25.0
+    weak_angle: float = 0.3  # above it, the summary flags the direction
+
+    # Searching
+
+    raced_dimension: int = 3  # up to here starts race; past it, the test's direction does as well
+    raced_terms: int = 60  # of a link in the race, which need only rank the starts
+    same_optimum: float = 0.9  # the least cosine between two fits that found the same directions
+
+    # Steps
+
+    stall: float = 0.001  # a whole step that gains less than this share of the loss has not paid
+    first_step: float = 1.1  # a noisy link overstates the curvature
+    longest_step: float = 0.7  # the tangent of the angle that a direction may turn in one step
+    shift_damping: float = 0.6  # under a curved link, held-out shifts swing from step to step
+    largest_shift: float = 1.5  # in the indices' deviations, unless the row's own index is larger
+    link_steps: int = 25  # Newton steps of a link, or updates of its penalties, at most
+    race_steps: Schedule = Schedule(1, 3, 0.7, holds_out=False)  # for each start
+    winner_steps: Schedule = Schedule(1, 6, 0.7, holds_out=False)  # for the best of them
+    linear_steps: Schedule = Schedule(3, 12, 0.4)
+    rough_steps: Schedule = Schedule(2, 3, 0.7)  # before the bumps are laid out again
+    trial_steps: Schedule = Schedule(2, 6, 0.5)  # enough to judge a fit
+    direct_steps: Schedule = Schedule(3, 6, 0.7)  # the same on one layout, where steps are dear
+    final_steps: Schedule = Schedule(1, 12, 0.2)
+    resample_steps: Schedule = Schedule(2, 5, 0.4, holds_out=False)
+    # Each pass leaves about a tenth of the distance, so a step of a sampling error is the last.
+    passes: Schedule = Schedule(2, 8, 1.0, holds_out=False)
+
+    # Prediction
+
+    # The search's loss flatters it against the ridge, as it has chosen among starts and priors.
+    ridge_head_start: Bar = Bar(2.0, 0.5)
+    hopeless_share: float = 0.25  # a ridge this far short of the search's gain is not relinked
+    ridge_columns: int = 1_000  # a fit costs their cube
+    final_coefficients: int = 700  # of all the classes' functions, for the same reason
+    final_contrasts: int = 30  # of the classes. With more, those that X tells apart best
+    runs_level: float = 0.15  # held-out rows have shown a dependence already, and runs may be few
+    sure_logit: float = 6.0  # a start with larger ones could be so wrong that steps lose their way
+    # A row's weight is inverse to its variance plus this many typical ones, because the squared
+    # error counts every row alike.
+    tempering: float = 3.0
+    rich_share: float = 0.3  # of a basis's terms: a mean with more freedom needs a finer one
+    final_zoom: float = 4.0  # and gets this many times the bumps
+    margin: float = 0.05  # of a range: how far beyond it a trend is followed
+    curved_caution: float = 10.0  # a curve may bend away beyond the rows, where a line would not
+    largest_scale_score: float = 6.0  # bounds one row's pull on the scale
+
+    # Wide tables. Scores are squared z-scores of shrunk loadings
+
+    wide_rows: int = 1 << 18  # of a longer table, a sample of this size is fitted
+    wide_rows_per_column: int = 3  # the least in a table whose columns are all searched
+    unscreened_columns: int = 50  # so few are fitted better all at once, if they can be whitened
+    new_columns: int = 20  # that a pass adds, besides those that stand out
+    explored_columns: int = 10  # that a search for a curve or a direction gets of each kind
+    screening_rounds: int = 6
+    active_score: float = 0.3  # above it, a column stays in the working table
+    used_score: float = 1.2  # and above this, it is allowed for in the others' scores
+    # A column has a prior of its own if its correlation with one in use beats the luckiest by this
+    # z-score, and is at least this large, because rare flags beat it by meeting once.
+    related_margin: float = 0.6
+    least_correlation: float = 0.2
+    leading_share: float = 0.25  # of an index's variance, from which its ridge fits lead
+    ridge_stages: int = 4  # of such a fit, each sparser than the last
+    sharpening: float = 1.5  # a loading's power in the next stage's variance: 1 leads to the lasso
+    stage_noise: float = 6.0  # stages that differ by less are both worth a say
+    ridge_gain: float = 2.0  # with less, a ridge fit would add more noise than signal
+    # Of a chosen column's prior, in sampling variances. Under a narrower one the lucky columns would
+    # all count alike, while the unlucky ones that make up for them are missing.
+    least_chosen_width: float = 4.0
+
+
+settings = Settings()

@@ -36,6 +36,13 @@ typedef struct {
     void (*waves)(matrix points, matrix frequencies, matrix result, double *scratch);
     void (*wave_sums)(matrix points, matrix frequencies, matrix values, matrix result,
                       double *scratch);
+    /* 2 asinh(z / 2), and its derivative. */
+    void (*squash)(const double *z, ptrdiff_t count, double *squashed, double *slopes);
+    void (*student)(const double *residuals, const double *log_scales, double df, double spread,
+                    matrix result);
+    /* result = coef terms' */
+    void (*dots)(matrix terms, matrix coef, matrix result);
+    /* Points are columns of their matrix, and centres are rows of theirs. */
     void (*bumps)(matrix points, matrix centres, matrix precisions, matrix result,
                   double *scratch);
     void (*gram)(matrix left, matrix right, const double *weights, matrix result, double *scratch);

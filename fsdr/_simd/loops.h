@@ -1,6 +1,4 @@
 /* The primitives, written once and compiled for each instruction set. */
-#include <math.h>
-
 #include "panel.h"
 
 /* Take lines from the front of the scratch. */
@@ -132,28 +130,78 @@ static TARGET void wave_sums(matrix points, matrix frequencies, matrix values, m
     }
 }
 
+static TARGET void squash(const double *z, ptrdiff_t count, double *squashed, double *slopes) {
+    for (ptrdiff_t i = 0; i < count; i += LANES) {
+        vec half = load_first(z + i, count - i) / 2, root = sqrt_vec(1 + half * half);
+        bits sign = (bits)half & (bits)splat(-0.0);
+        vec size = 2 * log_vec((vec)((bits)half ^ sign) + root);
+        store_first(squashed + i, (vec)((bits)size ^ sign), count - i);
+        store_first(slopes + i, 1 / root, count - i);
+    }
+}
+
+static TARGET void student(const double *residuals, const double *log_scales, double df,
+                           double spread, matrix result) {
+    for (ptrdiff_t i = 0, n = result.columns; i < n; i += LANES) {
+        vec log_scale = load_first(log_scales + i, n - i), inverse = exp2_vec(-LOG2_E * log_scale);
+        vec e = load_first(residuals + i, n - i) * inverse, ratio = 1 + e * e * (1 / spread);
+        vec weight = (df + 1) / spread / ratio;
+        vec rows[] = {(df + 1) / 2 * log_vec(ratio) + log_scale, weight * e * inverse,
+                      weight * e * e - 1, (df + 1) / (df + 3) * weight * inverse * inverse,
+                      splat(2 * df / (df + 3))};
+        UNROLLED for (int k = 0; k < LENGTH(rows); k++)
+            store_first(row_of(result, k) + i, rows[k], n - i);
+    }
+}
+
+/* Four rows against `height` of the coefficients, a constant, so that the sums stay in registers. */
+INLINE void dot_block(matrix terms, matrix coef, matrix result, ptrdiff_t first, ptrdiff_t k,
+                      int height) {
+    const double *row[4];
+    vec sums[2][4] = {{{0}}};
+    UNROLLED for (int i = 0; i < 4; i++) row[i] = row_of(terms, least(first + i, terms.rows - 1));
+    ptrdiff_t c = 0, rest = terms.columns % LANES;
+    for (; c + LANES <= terms.columns; c += LANES)
+        UNROLLED for (int j = 0; j < height; j++)
+            UNROLLED for (int i = 0; i < 4; i++)
+                sums[j][i] += load(row[i] + c) * load(row_of(coef, k + j) + c);
+    UNROLLED for (int j = 0; j < height; j++)
+        UNROLLED for (int i = 0; i < 4; i++) {
+            if (rest)
+                sums[j][i] += load_first(row[i] + c, rest) * load_first(row_of(coef, k + j) + c, rest);
+            row_of(result, k + j)[least(first + i, terms.rows - 1)] = sum_lanes(sums[j][i]);
+        }
+}
+
+static TARGET void dots(matrix terms, matrix coef, matrix result) {
+    for (ptrdiff_t first = 0; first < terms.rows; first += 4) {
+        for (ptrdiff_t k = 0; k + 1 < coef.rows; k += 2) dot_block(terms, coef, result, first, k, 2);
+        if (coef.rows % 2) dot_block(terms, coef, result, first, coef.rows - 1, 1);
+    }
+}
+
 /* Four points at a time, whose exponentials overlap. Differences lose no digits far from zero. */
 static TARGET void bumps(matrix points, matrix centres, matrix precisions, matrix result,
                          double *scratch) {
-    const ptrdiff_t d = points.columns, m = centres.rows;
+    const ptrdiff_t d = points.rows, n = points.columns, m = centres.rows;
     line *panels = take(&scratch, (m + PANEL - 1) / PANEL * d), *rates = (line *)scratch;
     for (ptrdiff_t c = 0; c < m; c += PANEL) {
         pack(centres, c, 1, panels + c / PANEL * d);
         pack(precisions, c, -LOG2_E / 2, rates + c / PANEL * d);
     }
-    for (ptrdiff_t first = 0; first < points.rows; first += 4) {
+    for (ptrdiff_t first = 0; first < n; first += 4) {
         const double *point[4];
         double *out[4];
         UNROLLED for (int i = 0; i < 4; i++) {
-            point[i] = row_of(points, least(first + i, points.rows - 1));
-            out[i] = row_of(result, least(first + i, points.rows - 1));
+            point[i] = points.data + least(first + i, n - 1);
+            out[i] = row_of(result, least(first + i, n - 1));
         }
         for (size_t c = 0; c < (size_t)m; c += LANES) {
             const line *panel = panels + c / PANEL * d, *rate = rates + c / PANEL * d;
             vec exponents[4] = {{0}};
             for (ptrdiff_t k = 0; k < d; k++)
                 UNROLLED for (int i = 0; i < 4; i++) {
-                    vec gap = panel[k].part[c % PANEL / LANES] - point[i][k];
+                    vec gap = panel[k].part[c % PANEL / LANES] - point[i][k * points.stride];
                     exponents[i] += gap * gap * rate[k].part[c % PANEL / LANES];
                 }
             UNROLLED for (int i = 0; i < 4; i++)
@@ -280,5 +328,5 @@ static TARGET int inverse_root(matrix A, matrix result, double *scratch) {
     return 1;
 }
 
-const kernel_set KERNEL_SET = {NAME, pair_strip, waves, wave_sums, bumps, gram, project,
-                               inverse_root};
+const kernel_set KERNEL_SET = {NAME, pair_strip, waves, wave_sums, squash, student, dots, bumps,
+                               gram, project, inverse_root};

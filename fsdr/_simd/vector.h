@@ -1,5 +1,6 @@
-/* A vector of LANES doubles, in GCC's and Clang's portable notation, with exp2, cos and sin.
+/* A vector of LANES doubles, in GCC's and Clang's portable notation, with exp2, log and waves.
    The polynomials interpolate at Chebyshev nodes; each is within 1e-14 of its function. */
+#include <math.h>
 #include <stdint.h>
 #include <string.h>
 #ifdef __x86_64__
@@ -107,6 +108,26 @@ INLINE vec exp2_vec(vec x) {
         1.321544258792169e-06, 1.0208690299958306e-07, 7.072585949269224e-09};
     vec shifted = x + ROUNDER, nearest = shifted - ROUNDER;
     return (vec)((bits)polynomial(x - nearest, power, LENGTH(power)) + ((bits)shifted << 52));
+#endif
+}
+
+/* The logarithm of a positive x = 2^e m, where m is within a factor sqrt(2) of 1. */
+INLINE vec log_vec(vec x) {
+    static const double atanh_series[] = {2.0,      2.0 / 3,  2.0 / 5,  2.0 / 7,  2.0 / 9,
+                                          2.0 / 11, 2.0 / 13, 2.0 / 15, 2.0 / 17, 2.0 / 19};
+    const uint64_t root_half = 0x3fe6a09e667f3bcd, one = 0x3ff0000000000000;
+    bits shifted = (bits)x + (one - root_half);
+    vec e = (vec)(shifted >> 52 | (bits)splat(0x1p52)) - (0x1p52 + 1023);
+    vec m = (vec)((shifted << 12 >> 12) + root_half), s = (m - 1) / (m + 1);
+    return e * M_LN2 + s * polynomial(s * s, atanh_series, LENGTH(atanh_series));
+}
+
+INLINE vec sqrt_vec(vec x) {
+#if LANES == 8
+    return _mm512_sqrt_pd(x);
+#else
+    UNROLLED for (int lane = 0; lane < LANES; lane++) x[lane] = sqrt(x[lane]);
+    return x;
 #endif
 }
 

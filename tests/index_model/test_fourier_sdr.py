@@ -11,7 +11,7 @@ from benchmarks.index_model.accuracy import error, rotated
 from benchmarks.models import suite, unseen
 from benchmarks.timing import peak_memory
 from fsdr import FourierSDR
-from fsdr._model import settings
+from fsdr._model.settings import settings
 
 
 def distance(first, second):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._core.typing import Array
 from ..reading.response import Response
-from ..reading.rows import Rows, row_codes, scramble
+from ..reading.rows import Rows, row_codes, scramble, with_codes
 from ..reading.sparse import dense
 from ..sources.table import Source, Table
 from . import order
@@ -103,7 +103,7 @@ class Design:
         """The weights, positions and groups of all rows of a table in memory."""
         assert isinstance(self._source, Table)
         rows = self._source.rows(0, self._source.length)
-        return rows._replace(X=np.empty((len(rows.w), 0)), missing=None)
+        return rows._replace(X=np.empty((len(rows.w), 0)), missing=None, codes=None)
 
     @cached_property
     def _originals(self) -> Array | None:
@@ -119,7 +119,7 @@ class Design:
             if np.diff(codes).all():
                 return None
         rows = table.rows(0, table.length)
-        return originals(dense(rows.X), self._response.encode(rows.y))
+        return originals(with_codes(dense(rows.X), rows.codes), self._response.encode(rows.y))
 
     @property
     def unit_kind(self) -> str:

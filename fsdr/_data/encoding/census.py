@@ -17,8 +17,12 @@ from ..sources.table import Source
 from . import gaps
 from .columns import MISSING_LEVEL, Encoding, Factor
 
-COUNTED_LEVELS = 1 << 14  # of one column; the lightest of any more are forgotten
-MAX_LEVELS = 1000  # that get an indicator
+COUNTED_LEVELS = 1 << 16  # of one column; the lightest of any more are forgotten
+MAX_LEVELS = 1000  # of a factor, for an estimator that gives each an indicator
+LEAST_POOL = 10  # levels of one row: so many show what a new level is like
+# Beside the codes, the commonest levels get indicators, by which gaps are filled and a search is
+# steered: those with this share of the rows, up to a number, and enough to give some columns.
+FORMED_SHARE, MOST_FORMED, LEAST_COLUMNS = 0.025, 48, 12
 DISTINCT_SHARE = 0.9  # of the rows, from which a column of text is an identifier
 SAMPLE_ROWS, SAMPLE_CELLS = 1 << 16, 1 << 21  # on which the model for gaps is fitted
 
@@ -43,8 +47,9 @@ class LevelTotals:
     def _merged(self) -> "LevelTotals":
         codes, position = np.unique(self.codes, return_inverse=True)
         rows, weights = np.bincount(position, self.rows), np.bincount(position, self.weights)
-        kept = np.sort((-rows).argsort(kind="stable")[:COUNTED_LEVELS])
-        texts = {code: self.texts[code] for code in codes[kept].tolist() if code in self.texts}
+        kept, texts = np.sort((-rows).argsort(kind="stable")[:COUNTED_LEVELS]), self.texts
+        if len(texts) > 2 * COUNTED_LEVELS:
+            texts = {code: texts[code] for code in codes[kept].tolist() if code in texts}
         forgotten = self.forgotten + len(codes) - len(kept)
         return LevelTotals(
             codes[kept], rows[kept], weights[kept], texts, self.is_declared, forgotten
@@ -110,18 +115,27 @@ def _is_identifier(totals: LevelTotals, sizes: Array, column: str) -> bool:
     return distinct >= DISTINCT_SHARE * n and distinct > 2
 
 
-def _factor(totals: LevelTotals, sizes: Array, least: int) -> tuple[Factor | None, int]:
-    """The factor, if any level is common, and the number of rare levels.
+def _least_common(sizes: Array, least_rows: int | None) -> float:
+    """The size above which a level is kept: one row, for a model that shrinks rare levels.
 
-    A level is rare if it is under `least` rows and also small beside a typical row's level. Rare
-    levels are pooled, or if the pool too would be rare, count as the average one.
+    Otherwise a rare one is under `least_rows`, and also small beside a typical row's level.
     """
+    if least_rows is None:
+        return 1 + 1e-9
     ordered = np.sort(sizes)
     typical = ordered[ordered.cumsum().searchsorted(ordered.sum() / 2)]
-    limit = min(least, max(typical / 4, 2)) - 1e-9
-    if len(sizes) > MAX_LEVELS:
-        limit = max(limit, ordered[-MAX_LEVELS] + 1e-9)
-    is_common = sizes > limit
+    limit = min(least_rows, max(typical / 4, 2)) - 1e-9
+    return max(limit, ordered[-MAX_LEVELS] + 1e-9) if len(sizes) > MAX_LEVELS else limit
+
+
+def _factor(totals: LevelTotals, sizes: Array, least_rows: int | None) -> tuple[Factor | None, int]:
+    """The factor, if any level is common, and the number of rare levels.
+
+    Rare levels are pooled, or if the pool too would be rare, count as the average one. Nothing is
+    kept of a level of one row, so it is read as a new one is.
+    """
+    limit = _least_common(sizes, least_rows)
+    is_common, is_single = sizes > limit, sizes <= 1 + 1e-9
     if not is_common.any():
         return None, len(sizes)
     codes = totals.codes.tolist()
@@ -131,18 +145,51 @@ def _factor(totals: LevelTotals, sizes: Array, least: int) -> tuple[Factor | Non
     )
     names, level_of = [totals.name(codes[k]) for k in common], np.full(len(codes), len(common))
     level_of[common] = np.arange(len(common))
-    is_pooled = sizes[~is_common].sum() > limit
-    known = is_common | is_pooled
-    weights = np.bincount(level_of[known], totals.weights[known])
-    levels = (*names, "(other)") if is_pooled else tuple(names)
-    factor = Factor(levels, weights / weights.sum(), totals.codes[known], level_of[known])
+    pools_unknown = bool(is_single.sum() + totals.forgotten >= max(LEAST_POOL, limit))
+    is_pooled = ~is_common & (pools_unknown | ~is_single)
+    has_pool = pools_unknown or sizes[is_pooled].sum() > limit
+    counted = is_common | (is_pooled & has_pool)
+    levels, known = (*names, "(other)") if has_pool else tuple(names), counted & ~is_single
+    weights = np.bincount(level_of[counted], totals.weights[counted], len(levels))
+    shares = weights / weights.sum()
+    factor = Factor(levels, shares, totals.codes[known], level_of[known], pools_unknown)
     return factor, len(sizes) - len(common)
 
 
+def with_few_indicators(encoding: Encoding) -> Encoding:
+    """The same, but only the commonest levels of the coded factors are formed."""
+    shares = np.full(encoding.width, np.inf)
+    for j in encoding.coded:
+        shares[encoding.span(j)] = encoding.factors[j].shares
+    count = np.isinf(shares).sum() + MOST_FORMED
+    order = (-shares).argsort(kind="stable")
+    least = shares[order[count]] if count < len(shares) else 0
+    is_formed = shares > max(least, FORMED_SHARE * bool(least))
+    is_formed[order[:LEAST_COLUMNS]] = True
+    if is_formed.all():
+        return encoding
+    model = gaps.GapModel(encoding.gaps.mean[is_formed], encoding.gaps.covariance[is_formed])
+    return replace(encoding, gaps=model, formed=np.flatnonzero(is_formed))
+
+
+def with_gap_model(encoding: Encoding, sample: Rows | None) -> Encoding:
+    """The same with the columns' covariance, if they are few enough, from rows that have gaps."""
+    model = encoding.gaps
+    if (
+        sample is None
+        or len(model.mean) > gaps.MAX_COLUMNS
+        or not np.isfinite(model.covariance).all()
+    ):
+        return encoding
+    rows = sample.take(slice(SAMPLE_CELLS // len(model.mean)))
+    X = encoding.form(rows.X, encoding.levels_of(rows.X))
+    return replace(encoding, gaps=gaps.fit_gap_model(X, rows.w, model))
+
+
 def learn_encoding(
-    source: Source, is_factor: Array, has_gaps: bool, weights: Weights, least_level_rows: int
-) -> tuple[Encoding, tuple[str, ...]]:
-    """The encoding, and notes on it. Without gaps, its model for them is only a placeholder."""
+    source: Source, is_factor: Array, has_gaps: bool, weights: Weights, least_level_rows: int | None
+) -> tuple[Encoding, tuple[str, ...], Rows | None]:
+    """The encoding, whose columns are independent so far; notes on it; and rows to model gaps."""
     p, names = source.columns.width, source.columns.names
     size = min(SAMPLE_ROWS, SAMPLE_CELLS // p) if has_gaps and p <= gaps.MAX_COLUMNS else 0
     levels, observed, sample = source.sum(partial(_count, is_factor, size))
@@ -169,7 +216,7 @@ def learn_encoding(
 
     variance = observed.squares / np.where(observed.total > 0, observed.total, 1)
     encoding = Encoding(p, names, factors, tuple(unused), gaps.GapModel(observed.mean, variance))
-    width = len(encoding.names)
+    width = encoding.width
     if not width:
         raise ValueError(
             "No column of X can be used: in each, nearly all values are distinct text."
@@ -179,16 +226,13 @@ def learn_encoding(
             f"The categories of X expand to {width:,} columns, and the limit is {MAX_COLUMNS:,}. "
             "Merge levels, or drop the columns that have most."
         )
-    mean, variance = encoding.expand(np.array([observed.mean, variance]))
+    (inputs, encoded), model = encoding.numbers, gaps.GapModel(np.empty(width), np.empty(width))
+    model.mean[encoded], model.covariance[encoded] = observed.mean[inputs], variance[inputs]
     for j, factor in factors.items():
-        columns = list(encoding.by_input[j].columns)
-        mean[columns], variance[columns] = factor.shares, factor.shares * (1 - factor.shares)
-    model = gaps.GapModel(mean, variance)
-    if sample and width <= gaps.MAX_COLUMNS and np.isfinite(variance).all():
-        rows = sample.rows.take(slice(SAMPLE_CELLS // width))
-        model = gaps.fit_gap_model(encoding.expand(rows.X), rows.w, model)
+        model.mean[encoding.span(j)] = factor.shares
+        model.covariance[encoding.span(j)] = factor.shares * (1 - factor.shares)
     notes = tuple(
         f"{note}: {some_of([encoding.input_name(j) for j in sorted(found) if found[j] == note])}."
         for note in dict.fromkeys(found.values())
     )
-    return replace(encoding, gaps=model), notes
+    return replace(encoding, gaps=model), notes, sample and sample.rows

@@ -25,21 +25,33 @@ class Rows(NamedTuple):
     index: Array  # type: ignore[assignment]  # each row's position in the source
     groups: Array | None = None  # uint64 codes
     missing: Array | None = None  # which cells of X are gaps, if any is
+    codes: Array | None = None  # after encoding, each row's level of each coded factor
     levels: Levels | None = None  # before encoding, X holds the codes of these
     left_out: int = 0  # rows of the same stretch that lack a response
 
     def take(self, kept: Any) -> "Rows":
-        arrays = (None if each is None else each[kept] for each in self[:6])
-        return Rows._make((*arrays, *self[6:]))
+        optional = {"groups": self.groups, "missing": self.missing, "codes": self.codes}
+        taken = {name: each[kept] for name, each in optional.items() if each is not None}
+        return self._replace(
+            X=self.X[kept], y=self.y[kept], w=self.w[kept], index=self.index[kept], **taken
+        )
+
+
+def with_codes(X: Array, codes: Array | None) -> Array:
+    """All that tells one row's predictors from another's."""
+    return X if codes is None else np.concatenate([X, codes], axis=1)
 
 
 def join(pieces: Iterable[Rows]) -> Rows:
     """The pieces one after another, in new arrays."""
     parts = list(pieces)
-    X, y, w, index = map(sparse.stack, zip(*(part[:4] for part in parts), strict=True))
-    groups = missing = None
-    if parts[0].groups is not None:
-        groups = np.concatenate([part.groups for part in parts])
+
+    def stacked(field: str) -> Any:
+        arrays = [getattr(part, field) for part in parts]
+        return None if arrays[0] is None else sparse.stack(arrays)
+
+    X, y, w, index, groups, codes = map(stacked, ("X", "y", "w", "index", "groups", "codes"))
+    missing = None
     if any(part.missing is not None for part in parts):
         masks = [np.zeros(e.X.shape, bool) if e.missing is None else e.missing for e in parts]
         missing = np.concatenate(masks)
@@ -47,7 +59,9 @@ def join(pieces: Iterable[Rows]) -> Rows:
     for part in parts:
         for j, (texts, is_declared) in (part.levels or {}).items():
             levels.setdefault(j, ({}, is_declared))[0].update(texts)
-    return Rows(X, y, w, index, groups, missing, levels, sum(part.left_out for part in parts))
+    return Rows(
+        X, y, w, index, groups, missing, codes, levels, sum(part.left_out for part in parts)
+    )
 
 
 def factorize(labels: Array) -> tuple[list[Hashable], Array]:
@@ -127,7 +141,7 @@ def value_codes(values: Array, salt: int) -> Array:
 
 def row_codes(rows: Rows) -> Array:
     """A random-looking code for each row's X and y."""
-    return scramble(value_codes(rows.X, 1) + value_codes(rows.y, 3), 0)
+    return scramble(value_codes(with_codes(rows.X, rows.codes), 1) + value_codes(rows.y, 3), 0)
 
 
 @dataclass(frozen=True)

@@ -41,8 +41,8 @@ def add(left: Any, right: Any) -> Any:
     """Add two block results. Tuples add item by item, lists join, and None counts as nothing."""
     if left is None or right is None:
         return right if left is None else left
-    if type(left) is tuple:
-        return tuple(map(add, left, right))
+    if isinstance(left, tuple):
+        return getattr(left, "_make", tuple)(map(add, left, right))
     return left + right
 
 
@@ -65,6 +65,7 @@ class Source:
     guesses_labels = False  # whether only the cells of y said that it is labels
     keeps_order = True  # whether the passes so far gave the rows in one order
     is_sparse = False
+    encodes_sparse = False  # whether the encoding makes a sparse X of its many levels
     is_wide = False  # whether its passes form no (p, p) matrix
     _stage: Stage | None = None
 
@@ -74,6 +75,8 @@ class Source:
         return self.width
 
     def block_rows(self, width: int) -> int:
+        if self.encodes_sparse:
+            return wide_block_rows(4 * self.columns.width)
         if self.is_wide or self.width > WHITENED_COLUMNS:
             return wide_block_rows(max(width, self.row_cells))
         return block_rows(width, self.width)
@@ -150,7 +153,7 @@ class Table(Source):
         index = np.arange(self.offset + start, self.offset + start + n)
         groups = None if self.groups is None else self._group_codes(start, stop)
         w = self.weights.finite_rows(start, stop)[:, 0] if self.weights else np.ones(n)
-        rows = Rows(X, y, w, index, groups, self.X.gaps(X, start), levels)
+        rows = Rows(X, y, w, index, groups, self.X.gaps(X, start), levels=levels)
         if lacking is None and (not self.weights or w.min(initial=1) > 0):
             return rows
         if w.min() < 0:

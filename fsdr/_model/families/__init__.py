@@ -5,7 +5,7 @@ from functools import singledispatch
 import numpy as np
 
 from ..._core.typing import Array
-from .. import settings
+from ..settings import settings
 from .base import Family
 from .hazard import Hazard
 from .least_squares import LeastSquares
@@ -38,7 +38,7 @@ def _(targets: CensoredTargets, y: Array, w: Array) -> list[Family]:
 @families_for.register
 def _(targets: RankTargets, y: Array, w: Array) -> list[Family]:
     ranks, inner = targets.ranks, targets.ranks.shares[1:-1]
-    if len(inner) < 5 or inner.max() > max(settings.LARGEST_TIE * inner.sum(), 2.5 / len(y)):
+    if len(inner) < 5 or inner.max() > max(settings.largest_tie * inner.sum(), 2.5 / len(y)):
         return [SlicedLogLinear.of(ranks, is_discrete=True)]
     continuous = Transformation.of(ranks, MeanTargets.of(y, w))
     return [continuous, SlicedLogLinear.of(ranks, is_discrete=False)]

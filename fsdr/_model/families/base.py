@@ -1,19 +1,18 @@
 """What a family offers, and the link that it fits.
 
 A family is a working model of y given k smooth functions of the indices. It gives each row a loss,
-a score and an information in those functions, and that is all that the Newton step needs.
+a score and an information in those functions, and that is all that the solver needs.
 """
 
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from ..._core.typing import Array
-from .. import settings
-from ..terms.bumps import FIRST_STRENGTHS, Basis, inverse_root
-from ..terms.products import gram
+from ..settings import settings
+from ..terms.bumps import FIRST_STRENGTHS, Basis
+from ..terms.products import index_derivatives, linear_values
 
 
 class Derivatives(NamedTuple):
@@ -21,25 +20,22 @@ class Derivatives(NamedTuple):
 
     loss: Array  # (n,)
     score: Array  # (k, n)
-    information: Array  # (k, k, n); or its diagonal, which may be one row for all k
+    information: Array  # one row for all k functions, one for each, or one for each pair
 
-    def through(self, slopes: Array) -> tuple[Array, Array]:
-        """The score in the indices (q, n), and the information times the slopes (q, k, n)."""
-        k = slopes.shape[1]
-        gradient = np.einsum("akn,kn->an", slopes, self.score[:k])
-        if self.information.ndim == 2:
-            return gradient, slopes * self.information[:k]
-        return gradient, np.einsum("kln,aln->akn", self.information, slopes)
 
-    def hessian(self, terms: Array, w: Array) -> Array:
-        """The information in the coefficients: (k, m, k, m), or its diagonal blocks."""
-        k, m, weights = len(self.score), terms.shape[1], self.information * w
-        if weights.ndim == 2:
-            return np.array([gram(terms, terms, each) for each in weights])
-        blocks = np.empty((k, m, k, m))
-        for a, b in combinations_with_replacement(range(k), 2):
-            blocks[a, :, b] = blocks[b, :, a] = gram(terms, terms, weights[a, b])
-        return blocks
+class IndexDerivatives(NamedTuple):
+    """The same in the indices, under the rows' weights."""
+
+    score: Array  # (q, n)
+    information: Array  # (q, n) in each index on its own
+    slopes: Array  # (q, k, n) of the functions that bear on the subspace
+    curved: Array  # (q, k, n): the functions' information times those
+
+    @property
+    def total_information(self) -> Array:
+        """(q, q)"""
+        q = len(self.score)
+        return self.slopes.reshape(q, -1) @ self.curved.reshape(q, -1).T
 
 
 @dataclass(frozen=True)
@@ -53,74 +49,52 @@ class Link:
 
     def __call__(self, z: Array) -> Array:
         """The k functions at some rows' indices, as (k, n)."""
-        return self.coef @ self.basis.at(z).T
+        return self.values(self.basis.at(z))
+
+    def values(self, terms: Array) -> Array:
+        return linear_values(terms, None, self.coef)
+
+    def with_coef(self, coef: Array) -> "Link":
+        return Link(self.family, self.basis, coef, self.strengths)
 
     @property
     def is_rough(self) -> bool:
         """Whether the finest bumps are in use, so that the basis may be too coarse."""
-        return not self.basis.is_linear and self.strengths[:, -1].min() < settings.ACTIVE_STRENGTH
+        return not self.basis.is_linear and self.strengths[:, -1].min() < settings.active_strength
+
+    def along_indices(self, terms: Array, derivatives: Derivatives, w: Array) -> IndexDerivatives:
+        k, basis, (_, score, information) = self.family.n_steering, self.basis, derivatives
+        if k < len(score):
+            score, information = score[:k], information[:k]
+        return IndexDerivatives._make(
+            index_derivatives(
+                terms, basis.centres, basis.precisions, self.coef[:k], score, information, w
+            )
+        )
 
     def slopes(self, terms: Array) -> Array:
         """Those of the functions that bear on the subspace, as (q, k, n)."""
-        return self.basis.slopes(terms, self.coef[: self.family.n_steering])
+        ones = np.ones((len(self.coef), len(terms)))
+        return self.along_indices(terms, Derivatives(ones[0], ones, ones), ones[0]).slopes
 
     def moved_to(self, basis: Basis, z: Array, values: Array, w: Array) -> "Link":
         """The link on another basis that best matches its `values` at the indices z."""
-        terms, strengths = basis.at(z), self.strengths
-        coef = basis.regress(gram(terms, terms, w), gram(terms, values.T, w), 0.03).T
+        coef, strengths = basis.mean_coef(basis.at(z), values.T, w, 0.03).T, self.strengths
         if basis.centres.shape[1] != self.basis.centres.shape[1] or self.basis.is_linear:
             # A group that had dropped out gets another chance.
             first = self.family.first_strengths()
             strengths = np.minimum(strengths, first)
             strengths[:, 2:] = np.maximum(strengths[:, 2:], first[:, 2:] / 30)
-        return replace(self, basis=basis, coef=coef, strengths=strengths)
-
-    def newton_step(self, hessian: Array, gradient: Array) -> tuple[Array, Array, float]:
-        """From the likelihood's derivatives: the penalised step, each function's covariance, and
-        twice the gain that the step promises."""
-        (k, m), penalties = self.coef.shape, self.basis.penalty(self.strengths)
-        gradient = gradient - (penalties @ self.coef[:, :, None])[:, :, 0]
-        if hessian.ndim == 3:
-            roots = inverse_root(hessian + penalties)
-            covariances = roots.transpose(0, 2, 1) @ roots
-            step = (covariances @ gradient[:, :, None])[:, :, 0]
-        else:
-            hessian, each = hessian.copy(), np.arange(k)
-            hessian[each, :, each] += penalties
-            root = inverse_root(hessian.reshape(k * m, k * m))
-            step = (root @ gradient.ravel() @ root).reshape(k, m)
-            columns = root.reshape(k * m, k, m).transpose(1, 0, 2)
-            covariances = columns.transpose(0, 2, 1) @ columns
-        return step, covariances, float(np.vdot(step, gradient))
-
-    def next_strengths(self, covariances: Any, least: float) -> tuple[Array, Array]:
-        """Updated penalties, at least `least`, and the degrees of freedom of each shared group."""
-        strengths, dfs = self.strengths.copy(), []
-        for shared in self.family.sharing:
-            coef, own = self.coef[shared], covariances[shared]
-            covariance = own[0] if len(own) == 1 else own.mean(axis=0)
-            strengths[shared], df = self.basis.relearn(strengths[shared.start], covariance, coef)
-            dfs.append(df * len(coef))
-        strengths[:, 1:] = np.maximum(strengths[:, 1:], least)
-        return strengths, np.array(dfs)
-
-    def relearnt(self, covariances: Any) -> tuple["Link", Array]:
-        """The link under those penalties as the search bounds them, and the degrees of freedom."""
-        family = self.family
-        strengths, dfs = self.next_strengths(covariances, family.least_strength)
-        # The leading slope never drops out, or a faint direction could not move.
-        strengths[family.sharing[0], 1] = min(strengths[0, 1], 1)
-        return Link(family, self.basis, self.coef, strengths), dfs
+        return replace(self, basis=basis, coef=coef.copy(), strengths=strengths)
 
 
 class Refit(NamedTuple):
-    """A link that was improved on some rows, with what the Newton step needs of them."""
+    """A link that was improved on some rows, with what the directions' step needs of them."""
 
     link: Link
     loss: float  # an estimate of the held-out loss, with a charge for the link's complexity
+    terms: Array
     derivatives: Derivatives
-    weights: Array  # (n,) that follow the information
-    gram: Array  # of the terms, under those weights
     # (2, n) held-out squared residuals and their variances, if the loss ignores the variances
     squares: Array | None = None
 
@@ -132,7 +106,8 @@ class Family:
     # Whether a linear link in several indices is a model of its own, as it is for classes.
     has_linear_planes: ClassVar[bool] = False
     has_known_dispersion: ClassVar[bool] = False  # as counts and classes have
-    least_strength: ClassVar[float] = 1e-6  # of a penalty
+    is_least_squares: ClassVar[bool] = False  # so that one Newton step is exact
+    least_strengths: ClassVar[tuple[float, float]] = 1e-6, 1e-9  # in a search, and at the end
 
     @property
     def n_functions(self) -> int:
@@ -144,9 +119,9 @@ class Family:
         return self.n_functions
 
     @property
-    def sharing(self) -> list[slice]:
-        """The runs of functions that share their penalties."""
-        return [slice(0, self.n_functions)]
+    def sharing(self) -> tuple[int, ...]:
+        """A number for each function. Those with the same one share their penalties."""
+        return (0,) * self.n_functions
 
     @property
     def plain_rival(self) -> "Family | None":
@@ -166,7 +141,7 @@ class Family:
         return 200
 
     def first_strengths(self) -> Array:
-        return np.tile(FIRST_STRENGTHS, (self.n_functions, 1))
+        return FIRST_STRENGTHS[None].repeat(self.n_functions, axis=0)
 
     def start(self, basis: Basis) -> Link:
         """The link under which y ignores the indices."""
@@ -180,7 +155,11 @@ class Family:
         """At the functions' (k, n) values."""
         raise NotImplementedError
 
-    def refit(self, link: Link, terms: Array, y: Any, w: Array) -> Refit:
+    def with_noise(self, covariance: Array) -> tuple["Family", Array]:
+        """For least squares: the family whose noise this is, and the matrix that whitens it."""
+        raise NotImplementedError
+
+    def refit(self, link: Link, z: Array, y: Any, w: Array) -> Refit:
         """Improve the link's coefficients and penalties, and the family's own parameters."""
         raise NotImplementedError
 
@@ -191,4 +170,4 @@ class Family:
 
 def charge(df: float, n: float) -> float:
     """What a link's degrees of freedom add to its loss on new rows. It grows as they near n."""
-    return df / max(1 - df / n, 0.1) + settings.PARSIMONY * df
+    return df / max(1 - df / n, 0.1) + settings.parsimony * df

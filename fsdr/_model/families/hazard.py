@@ -23,6 +23,7 @@ class Hazard(LogLinear):
     edges: Array  # of the periods, which hold equal shares of the events, as cumulative hazards
 
     has_linear_planes = False
+    sharing = (0,) + (1,) * (_CONTRASTS - 1)
 
     @classmethod
     def of(cls, ranks: Ranks) -> "Hazard":
@@ -37,10 +38,6 @@ class Hazard(LogLinear):
         edges[-1] = np.inf
         return cls(contrasts, np.zeros(len(last)), ranks, edges)
 
-    @property
-    def sharing(self) -> list[slice]:
-        return [slice(0, 1), slice(1, _CONTRASTS)]
-
     def encode(self, y: Array) -> tuple[Array, Array]:
         """The contrasts at each event, and each row's exposure in each period."""
         low, high = self.ranks.span(y[:, 0])
@@ -50,7 +47,7 @@ class Hazard(LogLinear):
         return self.contrasts.T.take(period, axis=1) * y[:, 1], exposure
 
     def derivatives(self, values: Array, y: tuple[Array, Array]) -> Derivatives:
-        (at_events, exposure), (k, n) = y, values.shape
+        (at_events, exposure), k = y, len(values)
         sums = self._powers @ (exposure * np.exp(np.minimum(self.contrasts @ values, 30)))
         loss = sums[0] - exposure.sum(axis=0) - np.einsum("kn,kn->n", at_events, values)
-        return Derivatives(loss, at_events - sums[1 : 1 + k], sums[1 + k :].reshape(k, k, n))
+        return Derivatives(loss, at_events - sums[1 : 1 + k], sums[1 + k :])

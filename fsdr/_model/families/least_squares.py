@@ -1,13 +1,15 @@
 """The simplest family: features of y have smooth means, and one covariance."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..._core.typing import Array
-from ..terms.bumps import inverse_root
-from ..terms.products import gram
-from .base import Derivatives, Family, Link, Refit, charge
+from ..solver import Squares, fit_link
+from ..terms.bumps import Basis
+from ..terms.products import inverse_root
+from .base import Derivatives, Family, Link, Refit
 from .targets import Targets
 
 
@@ -15,17 +17,17 @@ from .targets import Targets
 class LeastSquares(Family):
     """Its loss is the log determinant of that covariance."""
 
-    targets: Targets
+    targets: Callable[[Array], Array]
     noise_root: Array  # whitens the residuals
-    floor: float  # on their variances, so that a feature that fits exactly cannot drown the rest
-    learns: bool  # its penalties. With fixed ones, all starts are judged alike
-    tests_spread: bool  # whether the residuals' size also bears on the subspace
+    floor: float = 0.01  # on their variances, lest a feature that fits exactly drown the rest
+    learns: bool = True  # its penalties. With fixed ones, all starts are judged alike
+    tests_spread: bool = False  # whether the residuals' size also bears on the subspace
+
+    is_least_squares = True
 
     @classmethod
-    def of(
-        cls, targets: Targets, floor: float = 0.01, learns: bool = True, tests_spread: bool = False
-    ) -> "LeastSquares":
-        return cls(targets, np.eye(targets.count), floor, learns, tests_spread)
+    def of(cls, targets: Targets, **options: float) -> "LeastSquares":
+        return cls(targets, np.eye(targets.count), **options)  # type: ignore[arg-type]
 
     @property
     def n_functions(self) -> int:
@@ -36,31 +38,53 @@ class LeastSquares(Family):
         return type(self.targets)
 
     def encode(self, y: Array) -> Array:
-        return self.targets(y)
+        return np.ascontiguousarray(self.targets(y).T)
 
     def derivatives(self, values: Array, y: Array) -> Derivatives:
-        score = self.noise_root @ y.T - values
-        squares = np.einsum("kn,kn->n", score, score) - np.einsum("nk,nk->n", y, y)
+        score = self.noise_root @ y - values
+        squares = np.einsum("kn,kn->n", score, score) - np.einsum("kn,kn->n", y, y)
         loss = squares / 2 - np.log(self.noise_root.diagonal()).sum()
-        return Derivatives(loss, score, np.ones((1, 1)))
+        return Derivatives(loss, score, np.ones((1, len(loss))))
 
-    def refit(self, link: Link, terms: Array, y: Array, w: Array) -> Refit:
-        basis, n, k = link.basis, w.sum(), y.shape[1]
-        squares = gram(terms, terms, w)
-        root = inverse_root(squares + basis.penalty(link.strengths[0]))
-        explained = root @ gram(terms, y, w)
-        left = (gram(y, y, w) - explained.T @ explained) / n
-        left.flat[:: k + 1] += self.floor
-        noise_root = inverse_root(left)
-        coef, loss = noise_root @ explained.T @ root, -n * np.log(noise_root.diagonal()).sum()
-        link = Link(replace(self, noise_root=noise_root), basis, coef, link.strengths)
-        if self.learns:
-            link, df = link.relearnt((root.T @ root)[None])
-            loss += k * charge(df[0] / k, n)
-        score = noise_root @ y.T - coef @ terms.T
+    def with_noise(self, covariance: Array) -> tuple[Family, Array]:
+        covariance.flat[:: len(covariance) + 1] += self.floor
+        root = inverse_root(covariance)
+        return type(self)(self.targets, root, self.floor, self.learns, self.tests_spread), root
+
+    def refit(self, link: Link, z: Array, y: Array, w: Array) -> Refit:
+        terms = link.basis.at(z)
+        found = fit_link(Squares(terms, y, w), link, is_final=False)
+        loss, fitted = found.held_out_loss, found.link
+        if not self.learns:
+            loss, fitted = found.loss, Link(fitted.family, link.basis, fitted.coef, link.strengths)
+        assert isinstance(fitted.family, LeastSquares)
+        score = fitted.family.noise_root @ y - fitted.values(terms)
         # The rows' own losses are not needed here.
-        return Refit(link, loss, Derivatives(score[0], score, np.ones((1, 1))), w, squares)
+        return Refit(fitted, loss, terms, Derivatives(score[0], score, np.ones((1, len(w)))))
 
     def residuals(self, derivatives: Derivatives) -> Array:
         score = derivatives.score
         return np.concatenate([score, np.abs(score)]) if self.tests_spread else score
+
+
+@dataclass(frozen=True)
+class SeparateSquares(LeastSquares):
+    """Each of some standardised columns has its own noise and penalties."""
+
+    @classmethod
+    def start_for(cls, k: int, basis: Basis) -> Link:
+        return cls(np.asarray, np.eye(k), 1e-13).start(basis)
+
+    @property
+    def sharing(self) -> tuple[int, ...]:
+        return tuple(range(self.n_functions))
+
+    def with_noise(self, covariance: Array) -> tuple[Family, Array]:
+        root = np.diag(np.maximum(covariance.diagonal(), self.floor) ** -0.5)
+        return replace(self, noise_root=root), root
+
+
+def in_own_units(link: Link) -> Array:
+    """The (k, m) coefficients of a fit by `SeparateSquares`."""
+    assert isinstance(link.family, SeparateSquares)
+    return link.coef / link.family.noise_root.diagonal()[:, None]

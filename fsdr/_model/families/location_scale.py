@@ -1,15 +1,18 @@
 """The family for a continuous response, which may be censored: g(y) = mean(z) + sd(z) noise."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.special import ndtri
 
+from ..._backend import kernels
 from ..._core.typing import Array
-from .. import settings
-from ..terms.bumps import FIRST_STRENGTHS, Basis, inverse_root
-from ..terms.products import gram, leverages
+from ..settings import settings
+from ..solver import relearn
+from ..terms.bumps import FIRST_STRENGTHS, Basis
+from ..terms.products import leverages, linear_values, normal_sums
 from .base import Derivatives, Family, Link, Refit, charge
 from .least_squares import LeastSquares
 from .noise import NOISES, NORMAL, Censoring, Student
@@ -35,10 +38,12 @@ class Encoded(NamedTuple):
 class _MeanFit(NamedTuple):
     heights: Array
     coef: Array
+    df: Array
     residual: Array  # of each row, were it left out
-    weights: Array
-    gram: Array
-    root: Array
+
+
+def _function(terms: Array, coef: Array) -> Array:
+    return linear_values(terms, None, coef[None])[0]
 
 
 @dataclass(frozen=True)
@@ -48,118 +53,113 @@ class LocationScale(Family):
     heights: Array  # the coefficients of g's terms
     noise: Student
 
+    n_functions = 2
+    sharing = 0, 1
     _largest_score: ClassVar[float] = 12.0  # bounds one row's pull on the scale
-
-    @property
-    def n_functions(self) -> int:
-        return 2
-
-    @property
-    def sharing(self) -> list[slice]:
-        return [slice(0, 1), slice(1, 2)]
 
     def first_strengths(self) -> Array:
         return FIRST_STRENGTHS * [[1], [40]]
 
-    def _scale_information(self, e: Array, curvature: Array, y: Encoded) -> Array:
-        information, rows = y.is_exact * self.noise.scale_information, y.censoring.rows
-        if len(rows):
-            information[rows] = curvature[rows] * (e[rows] ** 2 + 0.3)
-        return information
-
-    def _derivatives(self, e: Array, log_scale: Array, y: Encoded) -> Derivatives:
-        inverse, (slope, curvature) = np.exp(-log_scale), self.noise.slope(e, y.censoring)
-        jacobian = (log_scale - np.log(np.maximum(y.rates @ self.heights, 1e-6))) * y.is_exact
-        score = np.array([slope * inverse, slope * e - y.is_exact])
-        information = np.array([curvature * inverse**2, self._scale_information(e, curvature, y)])
-        loss = self.noise.loss(e, y.censoring) + jacobian - y.own_loss
-        return Derivatives(loss, score, information)
+    def _rate(self, y: Encoded, heights: Array) -> Array:
+        return np.maximum(_function(y.rates, heights), 1e-6)
 
     def derivatives(self, values: Array, y: Encoded) -> Derivatives:
-        log_scale = _in_range(values[1])
-        e = (y.terms @ self.heights - values[0]) * np.exp(-log_scale)
-        return self._derivatives(e, log_scale, y)
+        residual = _function(y.terms, self.heights) - values[0]
+        found = self.noise.derivatives(residual, _in_range(values[1]), y.censoring)
+        return found._replace(loss=found.loss - self._own_loss(y, self.heights))
 
-    def _fit_mean(self, link: Link, terms: Array, y: Encoded, w: Array, inverse: Array) -> _MeanFit:
-        """One Newton step in g and the mean together."""
-        coef = link.coef[0]
-        residual = y.terms @ self.heights - terms @ coef
-        slope, curvature = self.noise.slope(residual * inverse, y.censoring)
-        pull, weights = w * slope * inverse, w * curvature * inverse**2
-        squares, penalty = gram(terms, terms, weights), link.basis.penalty(link.strengths[0])
-        root = inverse_root(squares + penalty)
-        cross, half = root @ gram(terms, y.terms, weights), root @ (pull @ terms - penalty @ coef)
-        hessian = gram(y.terms, y.terms, weights) - cross.T @ cross
-        change = self._step_heights(y, w, hessian, pull @ y.terms - half @ cross)
-        step = (half + cross @ change) @ root
-        moved = y.terms @ change - terms @ step
-        variance = leverages(terms, root)
-        own = variance * (pull + weights * moved) / np.maximum(1 - variance * weights, 1e-4)
-        return _MeanFit(
-            self.heights + change, coef + step, residual + moved + own, weights, squares, root
+    def _own_loss(self, y: Encoded, heights: Array) -> Array:
+        """Of y on its own, as a density on the scale of g."""
+        return y.own_loss + np.log(self._rate(y, heights)) * y.is_exact
+
+    def _fit_mean(
+        self, link: Link, both: Array, y: Encoded, w: Array, log_scale: Array
+    ) -> _MeanFit:
+        """One Newton step in the mean and g together, whose terms are side by side in `both`."""
+        m, coef = len(link.basis), np.concatenate([link.coef[0], -self.heights])
+        residual = _function(both, -coef)
+        _, score, information = self.noise.derivatives(residual, log_scale, y.censoring)
+        gradient, (hessian,) = normal_sums(both, score[:1], information[:1], w)
+        rate = self._rate(y, self.heights)
+        own_gradient, own_hessian = self._height_sums(y, w, rate)
+        gradient[0, m:] -= own_gradient
+        hessian[m:, m:] += own_hessian
+        roughness, strengths = np.zeros(hessian.shape), np.zeros(len(coef))
+        roughness[:m, :m], strengths[:m] = link.basis.roughness, link.strengths[0, link.basis.group]
+        (step,), root, df, _ = kernels().penalised_step(
+            hessian, gradient, coef[None], roughness, strengths
         )
+        if (fall := (_function(y.rates, step[m:]) / rate).max()) > 0.8:  # g must keep rising
+            step -= (1 - 0.8 / fall) * np.linalg.solve(root[m:, m:].T, step[m:]) @ root[m:]
+        moved, variance = _function(both, step), leverages(both[:, :m], root[:m, :m]) * w
+        leverage = variance * information[0]
+        shift = (variance * score[0] - leverage * moved) / np.maximum(1 - leverage, 1e-4)
+        coef += step
+        return _MeanFit(-coef[m:], coef[:m], df[:m], residual - moved + shift)
 
     def _fit_scale(
         self, link: Link, terms: Array, y: Encoded, w: Array, residual: Array, log_scale: Array
     ) -> tuple[Array, Array, Array]:
-        """Fisher scoring: the coefficients, their values at the rows, and the step's root."""
-        e = residual * np.exp(-log_scale)
-        slope, curvature = self.noise.slope(e, y.censoring)
+        """Fisher scoring: the coefficients, their degrees of freedom, and their values."""
         # The level is set first, since scoring lowers it by only a half at each step.
-        least = 1e-6 + len(y.censoring.rows) / len(e)
-        log_scale = _in_range(
-            log_scale + np.log(max(w @ (slope * e) / (w @ y.is_exact), least)) / 2
-        )
-        information = self._scale_information(e, curvature, y)
-        squares = gram(terms, terms, w * information)
-        root = inverse_root(squares + link.basis.penalty(link.strengths[1]))
+        score = self.noise.derivatives(residual, log_scale, y.censoring).score[1]
+        ratio = max(1 + w @ score / (w @ y.is_exact), 1e-6 + len(y.censoring.rows) / len(w))
+        log_scale, root = _in_range(log_scale + math.log(ratio) / 2), None
         for _ in range(2):
-            e = residual * np.exp(-log_scale)
-            score = self.noise.slope(e, y.censoring)[0] * e - y.is_exact
-            working = information * log_scale + np.minimum(score, self._largest_score)
-            coef = root @ ((w * working) @ terms) @ root
-            log_scale = _in_range(terms @ coef)
-        return coef, log_scale, root
+            _, score, information = self.noise.derivatives(residual, log_scale, y.censoring)
+            working = information[1:] * log_scale + np.minimum(score[1], self._largest_score)
+            gradient, hessian = normal_sums(
+                terms, working, information[1:] if root is None else None, w
+            )
+            if root is None:
+                penalty = link.basis.roughness, link.strengths[1, link.basis.group]
+                _, root, df, _ = kernels().penalised_step(hessian[0], gradient, gradient, *penalty)
+            coef = root @ gradient[0] @ root
+            log_scale = _in_range(_function(terms, coef))
+        return coef, df, log_scale
 
-    def refit(self, link: Link, terms: Array, y: Encoded, w: Array) -> Refit:
-        family = self
+    def refit(self, link: Link, z: Array, y: Encoded, w: Array) -> Refit:
+        both = link.basis.at(z, y.terms)
         if not link.coef.any():  # the first weights are far from the right ones
-            family, refit = self._step(link, terms, y, w)
-            link = refit.link
-        return family._step(link, terms, y, w)[1]
+            link = self._step(link, both, y, w).link
+        assert isinstance(link.family, LocationScale)
+        return link.family._step(link, both, y, w)
 
-    def _step(self, link: Link, terms: Array, y: Encoded, w: Array) -> tuple[Self, Refit]:
-        log_scale = _in_range(terms @ link.coef[1])
-        mean = self._fit_mean(link, terms, y, w, np.exp(-log_scale))
-        size = self._size(y.terms @ mean.heights, w)
+    def _step(self, link: Link, both: Array, y: Encoded, w: Array) -> Refit:
+        terms = both[:, : len(link.basis)]
+        log_scale = _in_range(_function(terms, link.coef[1]))
+        mean = self._fit_mean(link, both, y, w, log_scale)
+        size = self._size(_function(y.terms, mean.heights), w)
         residual = mean.residual / size
-        scale, log_scale, root = self._fit_scale(
-            link, terms, y, w, residual, log_scale - np.log(size)
+        scale, scale_df, log_scale = self._fit_scale(
+            link, terms, y, w, residual, log_scale - math.log(size)
         )
-        e = residual * np.exp(-log_scale)
-        family = replace(self, heights=mean.heights / size)
-        family = family._adapted(residual, e, y, w) if link.coef.any() else family
+        noises = self._noises if link.coef.any() else (self.noise,)
+        trials = {noise: noise.derivatives(residual, log_scale, y.censoring) for noise in noises}
+        noise = min(trials, key=lambda noise: w @ trials[noise].loss)
+        family = self._adapted(mean.heights / size, noise, residual, w)
         link = Link(family, link.basis, np.array([mean.coef / size, scale]), link.strengths)
-        link, df = link.relearnt([mean.root.T @ mean.root, root.T @ root])
-        derivatives = family._derivatives(e, log_scale, y)
-        loss = self._held_out(derivatives, residual, w, df[1]) + settings.PARSIMONY * df[0]
+        link, df = relearn(link, np.array([mean.df, scale_df]))
+        loss = family._held_out(trials[noise], y, w, df[1]) + settings.parsimony * df[0]
         squares = np.array([residual**2, np.exp(2 * log_scale)]) if self.n_steering == 1 else None
-        return family, Refit(link, loss, derivatives, mean.weights, mean.gram, squares)
+        return Refit(link, loss, terms, trials[noise], squares)
 
-    def _step_heights(self, y: Encoded, w: Array, hessian: Array, gradient: Array) -> Array:
-        """The change in g, given the derivatives of the loss with the mean profiled out."""
+    _noises: ClassVar[tuple[Student, ...]]  # among which the held-out residuals choose
+
+    def _height_sums(self, y: Encoded, w: Array, rate: Array) -> tuple[Array, Array]:
+        """What g's Jacobian and prior add to the gradient and the Hessian of its heights."""
         raise NotImplementedError
 
     def _size(self, g: Array, w: Array) -> float:
         """What g is divided by after a step."""
         raise NotImplementedError
 
-    def _adapted(self, residual: Array, e: Array, y: Encoded, w: Array) -> Self:
-        """The family with its noise matched to held-out residuals, plain and standardised."""
+    def _adapted(self, heights: Array, noise: Student, residual: Array, w: Array) -> Self:
+        """The family after a step, given its held-out residuals."""
         raise NotImplementedError
 
-    def _held_out(self, derivatives: Derivatives, residual: Array, w: Array, df: float) -> float:
-        """The loss on new rows, given the scale's degrees of freedom."""
+    def _held_out(self, derivatives: Derivatives, y: Encoded, w: Array, df: float) -> float:
+        """The loss on new rows, given the noise's losses and the scale's degrees of freedom."""
         raise NotImplementedError
 
 
@@ -173,15 +173,12 @@ class MeanModel(LocationScale):
     targets: Targets
     variance: float = 1.0  # of the residuals
 
-    _largest_score = 24.0
+    n_steering = 1
+    _largest_score, _noises = 24.0, (NORMAL,)
 
     @classmethod
     def of(cls, targets: Targets) -> "MeanModel":
         return cls(np.ones(1), NORMAL, targets)
-
-    @property
-    def n_steering(self) -> int:
-        return 1
 
     @property
     def plain_rival(self) -> Family:
@@ -195,17 +192,17 @@ class MeanModel(LocationScale):
         squares = (y.terms[:, 0] - values[0]) ** 2 / self.variance - y.terms[:, 0] ** 2
         return super().derivatives(values, y)._replace(loss=(squares + np.log(self.variance)) / 2)
 
-    def _step_heights(self, y: Encoded, w: Array, hessian: Array, gradient: Array) -> Array:
-        return np.zeros(1)
+    def _height_sums(self, y: Encoded, w: Array, rate: Array) -> tuple[Array, Array]:
+        return np.zeros(1), np.full((1, 1), 1e100)  # which holds the one height fixed
 
     def _size(self, g: Array, w: Array) -> float:
         return 1.0
 
-    def _adapted(self, residual: Array, e: Array, y: Encoded, w: Array) -> Self:
+    def _adapted(self, heights: Array, noise: Student, residual: Array, w: Array) -> Self:
         return replace(self, variance=w @ residual**2 / w.sum() + 1e-12)
 
-    def _held_out(self, derivatives: Derivatives, residual: Array, w: Array, df: float) -> float:
-        return w.sum() / 2 * np.log(w @ residual**2 / w.sum() + 1e-12)
+    def _held_out(self, derivatives: Derivatives, y: Encoded, w: Array, df: float) -> float:
+        return w.sum() / 2 * np.log(self.variance)
 
 
 @dataclass(frozen=True)
@@ -217,11 +214,13 @@ class Transformation(LocationScale):
     # y itself. Without it, y is a time and an event. With it, an atom at either end is a limit.
     own_scale: Targets | None
 
+    _noises = NOISES
+
     @classmethod
     def of(cls, ranks: Ranks, own_scale: Targets | None) -> "Transformation":
         exact, ends = ranks.below[[0, -1]], ranks.shares[[0, -1]]
         if own_scale:
-            exact = exact + ends * (ends > settings.LIMIT_SHARE) * [1, -1]
+            exact = exact + ends * (ends > settings.limit_share) * [1, -1]
         low, high = np.clip(ndtri(ranks.bounded(exact)), -_LAST_KNOT, _LAST_KNOT)
         knots = np.linspace(low, high, max(3, round(_RAMPS * (high - low) / 2 / _LAST_KNOT)))
         return cls(np.eye(1 + len(knots))[0], NOISES[1], ranks, knots, own_scale)
@@ -238,7 +237,7 @@ class Transformation(LocationScale):
     def encode(self, y: Array) -> Encoded:
         low, high = self.ranks.span(y[:, 0])
         if self.own_scale:
-            is_limit = high - low > settings.LIMIT_SHARE
+            is_limit = high - low > settings.limit_share
             side = 1.0 * (is_limit & (high > 1 - 1e-9)) - (is_limit & (low == 0))
             rank = (low + high - side * (high - low)) / 2
         else:
@@ -248,25 +247,24 @@ class Transformation(LocationScale):
         terms = np.tanh((score[:, None] - np.concatenate([[0], self.knots])) / width)
         rates = (1 - terms * terms) / width
         terms[:, 0], rates[:, 0], censoring = score, 1, Censoring(rows, side[rows])
-        return Encoded(terms, rates, 1.0 * (side == 0), censoring, NORMAL.loss(score, censoring))
+        own_loss = NORMAL.derivatives(score, np.zeros(len(score)), censoring).loss
+        return Encoded(terms, rates, 1.0 * (side == 0), censoring, own_loss)
 
-    def _step_heights(self, y: Encoded, w: Array, hessian: Array, gradient: Array) -> Array:
-        rate = np.maximum(y.rates @ self.heights, 1e-6)
-        pull, prior = w * y.is_exact / rate, np.full(len(self.heights), _RAMP_PRECISION)
+    def _height_sums(self, y: Encoded, w: Array, rate: Array) -> tuple[Array, Array]:
+        inverse, prior = (y.is_exact / rate)[None], np.full(len(self.heights), _RAMP_PRECISION)
+        (gradient,), (hessian,) = normal_sums(y.rates, inverse, inverse * inverse, w)
         prior[0] = 1e-6
-        hessian += gram(y.rates, y.rates, pull / rate)
-        hessian.flat[:: len(prior) + 1] += prior + 1e-10 * hessian.max()
-        root = inverse_root(hessian)
-        step = root @ (pull @ y.rates - gradient - prior * self.heights) @ root
-        return step * (0.8 / max(0.8, -(y.rates @ step / rate).min()))  # g must keep rising
+        hessian.flat[:: len(prior) + 1] += prior
+        return gradient - prior * self.heights, hessian
 
     def _size(self, g: Array, w: Array) -> float:
         g = g - w @ g / w.sum()
         return (w @ (g * g) / w.sum()) ** 0.5
 
-    def _adapted(self, residual: Array, e: Array, y: Encoded, w: Array) -> Self:
-        return replace(self, noise=min(NOISES, key=lambda noise: w @ noise.loss(e, y.censoring)))
+    def _adapted(self, heights: Array, noise: Student, residual: Array, w: Array) -> Self:
+        return type(self)(heights, noise, self.ranks, self.knots, self.own_scale)
 
-    def _held_out(self, derivatives: Derivatives, residual: Array, w: Array, df: float) -> float:
+    def _held_out(self, derivatives: Derivatives, y: Encoded, w: Array, df: float) -> float:
+        loss = w @ (derivatives.loss - self._own_loss(y, self.heights))
         # The prior halves the ramps' degrees of freedom, roughly.
-        return w @ derivatives.loss + charge(df, w.sum()) + len(self.knots) / 2
+        return loss + charge(df, w.sum()) + len(self.knots) / 2

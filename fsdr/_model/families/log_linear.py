@@ -8,12 +8,12 @@ import numpy as np
 
 from ..._core.typing import Array
 from ..._data.sources.table import block_rows
+from ..settings import settings
+from ..solver import Tile, fit_link
 from ..terms.bumps import FIRST_STRENGTHS
-from .base import Derivatives, Family, Link, Refit, charge
+from .base import Derivatives, Family, Link, Refit
 from .targets import Ranks, orthonormalising, rank_features
 
-_COEFFICIENTS = 150  # shared among the contrasts at 500 rows; a step costs their cube
-_MOST_STEPS = 12
 _SLICES = 32
 
 
@@ -28,7 +28,7 @@ class LogLinear(Family):
     log_shares: Array
 
     has_linear_planes = has_known_dispersion = True
-    least_strength = 0.03  # keeps the logits finite where the classes are separable
+    least_strengths = 0.03, 1e-3  # keep the logits finite where the classes are separable
 
     @staticmethod
     def parts(scores: Array, totals: Array) -> tuple[Array, Array]:
@@ -40,7 +40,10 @@ class LogLinear(Family):
         return self.contrasts.shape[1]
 
     def most_terms(self, q: int, n: float) -> int:
-        return max(3 * q + 8, int(_COEFFICIENTS * min(2, n / 500) ** 0.5) // self.n_functions)
+        return max(
+            3 * q + 8,
+            int(settings.search_coefficients * min(2, n / 500) ** 0.5) // self.n_functions,
+        )
 
     def first_strengths(self) -> Array:
         return np.tile(FIRST_STRENGTHS / 5, (self.n_functions, 1))
@@ -50,9 +53,16 @@ class LogLinear(Family):
 
     @cached_property
     def _powers(self) -> Array:
-        products = self.contrasts[:, :, None] * self.contrasts[:, None]
-        flat = products.reshape(len(products), -1)
-        return np.vstack([np.ones(len(flat)), self.contrasts.T, flat.T])
+        """One, the contrasts and their products, for each class."""
+        later, earlier = self._pairs
+        contrasts = self.contrasts.T
+        return np.vstack(
+            [np.ones(len(contrasts.T)), contrasts, contrasts[later] * contrasts[earlier]]
+        )
+
+    @cached_property
+    def _pairs(self) -> tuple[Array, Array]:
+        return np.tril_indices(self.n_functions)
 
     def derivatives(self, values: Array, y: Any) -> Derivatives:
         (k, n), size = values.shape, block_rows(len(self.contrasts))
@@ -65,37 +75,15 @@ class LogLinear(Family):
             logits -= peak[rows]
             sums[:, rows] = self._powers @ np.exp(np.maximum(logits, -30, out=logits), out=logits)
         sums[1:] *= 1 / sums[0]
-        mean, covariance = sums[1 : 1 + k], sums[1 + k :].reshape(k, k, n)
-        covariance -= mean[:, None] * mean
+        mean, covariance = sums[1 : 1 + k], sums[1 + k :]
+        covariance -= mean[self._pairs[0]] * mean[self._pairs[1]]
         loss = peak + np.log(sums[0]) - np.einsum("kn,kn->n", y, values)
         return Derivatives(loss, y - mean, covariance)
 
-    def refit(self, link: Link, terms: Array, y: Any, w: Array) -> Refit:
-        penalties = link.basis.penalty(link.strengths)
-
-        def evaluate(coef: Array) -> tuple[float, Link, Derivatives]:
-            found = self.derivatives(coef @ terms.T, y)
-            penalty = np.vdot(penalties @ coef[:, :, None], coef) / 2
-            return w @ found.loss + penalty, Link(self, link.basis, coef, link.strengths), found
-
-        objective, link, found = evaluate(link.coef)
-        if objective > 0:  # worse than no fit at all
-            objective, link, found = evaluate(0 * link.coef)
-        for _ in range(_MOST_STEPS):
-            hessian, weights = found.hessian(terms, w), w * np.einsum("kkn->n", found.information)
-            step, covariances, size = link.newton_step(hessian, (found.score * w) @ terms)
-            is_close = size < 5 - 0.03 * objective
-            # Far from the maximum the curvature is falling, so a full step is too short.
-            for length in (1, 0.4, 0.1, 0.01) if is_close else (1.4, 0.7, 0.3, 0.1, 0.01):
-                trial = evaluate(link.coef + length * step)
-                if trial[0] <= objective - 0.05 * length * size:
-                    objective, link, found = trial
-                    break
-            if is_close or link is not trial[1]:
-                break
-        link, dfs = link.relearnt(covariances)
-        loss = w @ found.loss + charge(dfs.sum(), w.sum())
-        return Refit(link, loss, found, weights, np.einsum("kikj->ij", hessian))
+    def refit(self, link: Link, z: Array, y: Any, w: Array) -> Refit:
+        tile = Tile(link.basis.at(z), y, w)
+        found = fit_link(tile, link, is_final=False)
+        return Refit(found.link, found.held_out_loss, tile.terms, tile.derivatives(found.link))
 
 
 @dataclass(frozen=True)
@@ -125,8 +113,8 @@ class SlicedLogLinear(LogLinear):
         return cls(*cls.parts(scores, shares), ranks.levels[ends[:-1]])
 
     @property
-    def sharing(self) -> list[slice]:
-        return [slice(j, j + 1) for j in range(self.n_functions)]
+    def sharing(self) -> tuple[int, ...]:
+        return tuple(range(self.n_functions))
 
     def encode(self, y: Array) -> Array:
         return super().encode(self.edges.searchsorted(y[:, 0]))

@@ -1,13 +1,14 @@
 """Student's t noise for the location-scale family, scaled to be about as wide as the normal."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtr
 
 from ..._core.typing import Array
+from ..terms.products import student
+from .base import Derivatives
 
 
 class Censoring(NamedTuple):
@@ -15,47 +16,32 @@ class Censoring(NamedTuple):
     sides: Array  # 1 where the true value is larger, and -1 where it is smaller
 
 
-@dataclass(frozen=True)
 class Student:
-    df: float
+    def __init__(self, df: float) -> None:
+        self.df = df
+        self._width = 1 / (1 + 1.85 / df)  # the squared scale at which it best fits normal noise
+        self._spread = df * self._width
+        self._constant = math.lgamma(df / 2) - math.lgamma((df + 1) / 2)
+        self._constant += math.log(math.pi * self._spread) / 2
 
-    @property
-    def _width(self) -> float:
-        """The scale at which it best fits normal noise, squared."""
-        return 1 / (1 + 1.85 / self.df)
+    def derivatives(self, residual: Array, log_scale: Array, censoring: Censoring) -> Derivatives:
+        """In the mean and the log of the scale. The information is a positive stand-in."""
+        found = student(residual, log_scale, self.df, self._spread)
+        found[0] += self._constant
+        if len(rows := censoring.rows):
+            found[:, rows] = self._of_tails(residual[rows], log_scale[rows], censoring.sides)
+        return Derivatives(found[0], found[1:3], found[3:])
 
-    @property
-    def scale_information(self) -> float:
-        """The information in an exact row about the log of the scale."""
-        return 2 * self.df / (self.df + 3)
-
-    def _density_loss(self, e: Array) -> Array:
-        df, spread = self.df, self.df * self._width
-        constant = math.lgamma(df / 2) - math.lgamma((df + 1) / 2) + math.log(math.pi * spread) / 2
-        return (df + 1) / 2 * np.log1p(e * e / spread) + constant
-
-    def _tail_loss(self, e: Array) -> Array:
-        return -np.log(stdtr(self.df, np.minimum(e, 30) / -(self._width**0.5)))
-
-    def loss(self, e: Array, censoring: Censoring) -> Array:
-        """Minus the log density, or the log probability of the tail, of standardised residuals."""
-        loss = self._density_loss(e)
-        if len(censoring.rows):
-            loss[censoring.rows] = self._tail_loss(e[censoring.rows] * censoring.sides)
-        return loss
-
-    def slope(self, e: Array, censoring: Censoring) -> tuple[Array, Array]:
-        """The derivative of that loss, and a positive stand-in for its second derivative."""
-        weight = (self.df + 1) / (self.df * self._width + e * e)
-        slope, curvature = weight * e, weight * ((self.df + 1) / (self.df + 3))
-        if len(censoring.rows):
-            rows, sides = censoring
-            bound = np.minimum(e[rows] * sides, 30)
-            hazard = np.exp(self._tail_loss(bound) - self._density_loss(bound))
-            rise = hazard * (hazard - weight[rows] * bound)
-            slope[rows] = hazard * sides
-            curvature[rows] = np.maximum(rise, (bound > 0) * 0.7 * curvature[rows])
-        return slope, curvature
+    def _of_tails(self, residual: Array, log_scale: Array, sides: Array) -> list[Array]:
+        df, inverse = self.df, np.exp(-log_scale)
+        e = residual * inverse
+        bound, weight = np.minimum(e * sides, 30), (df + 1) / (self._spread + e * e)
+        loss = -np.log(stdtr(df, bound / -(self._width**0.5)))
+        density_loss = (df + 1) / 2 * np.log1p(bound * bound / self._spread) + self._constant
+        hazard = np.exp(loss - density_loss)
+        least = (bound > 0) * weight * (0.7 * (df + 1) / (df + 3))
+        slope, curvature = hazard * sides, np.maximum(hazard * (hazard - weight * bound), least)
+        return [loss, slope * inverse, slope * e, curvature * inverse**2, curvature * (e * e + 0.3)]
 
 
 NORMAL = Student(1e6)

@@ -11,7 +11,7 @@ from ..._core.typing import Array
 from ..._data import Dataset
 from ..._data.encoding.moments import Moments
 from ..._data.encoding.whitening import Whitening
-from .. import settings
+from ..settings import settings
 
 MOST_FEATURES = 24
 # Slow functions of one ordered response carry more signal than fast ones.
@@ -208,7 +208,7 @@ def learn_targets(
     """The features of a response of this kind, learnt from some rows."""
     raw: Targets
     if kind == "labels":
-        raw = ClassTargets(None, class_scores(y, w, Z, rng, settings.MOST_CONTRASTS))
+        raw = ClassTargets(None, class_scores(y, w, Z, rng, settings.most_contrasts))
     elif kind == "censored":
         raw = CensoredTargets(None, Ranks.of(y[:, 0], w, y[:, 1]))
     # The mean of a response with two values is all of its distribution.

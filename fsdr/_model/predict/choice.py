@@ -7,18 +7,11 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from ..._core.typing import Array
-from .. import IndexModel, settings
+from .. import IndexModel
 from ..directions import Fit
-from ..prior import Prior
-from ..rows.outliers import MISTYPED
 from ..search.in_sample import InSample
+from ..settings import settings
 from .training import Training
-
-# In log-likelihood, and then for each effective loading. The search's loss flatters it, as it has
-# chosen among starts and priors.
-HEAD_START, HEAD_START_PER_LOADING = 2.0, 0.5
-RUNS_LEVEL = 0.15  # held-out rows have shown a dependence already, and the runs may be few
-HOPELESS = 0.25  # a ridge that falls short of the search's gain by this share is not relinked
 
 
 class Judged(Protocol):
@@ -42,15 +35,16 @@ class Ridge(NamedTuple):
     def reduced(self, fit: Fit, most: int) -> Fit | None:
         """`fit` with the functions' principal directions, unless they have none."""
         sample, slopes = self.rows.sample, self.rows.B @ self.coef[:, 1:].T
-        values = sample.X @ slopes
+        values = self.rows.z @ self.coef[:, 1:].T
         sizes, axes = np.linalg.eigh(np.atleast_2d(np.cov(values.T, aweights=sample.w, ddof=0)))
         kept = np.flatnonzero(sizes > max(1e-8 * sizes[-1], 1e-12))[::-1][:most]
         if not len(kept):
             return None
         turn = axes[:, kept] / np.sqrt(sizes[kept])
-        offset, B = (values + self.coef[:, 0] - self.held_out) @ turn, slopes @ turn
+        shift, B = (values + self.coef[:, 0] - self.held_out) @ turn, slopes @ turn
         information, df = np.diag(sizes[kept] * sample.n), np.full(len(kept), self.df / len(sizes))
-        return Fit(B, fit.link, Prior.flat(B.T.shape), offset, fit.loss, information, df, 0.0)
+        start = Fit.start(sample, B, fit.link, shift)
+        return replace(start, loss=fit.loss, information=information, df=df, error=0.0)
 
 
 def related_by_chance(model: IndexModel, heeded_units: bool) -> bool:
@@ -58,7 +52,7 @@ def related_by_chance(model: IndexModel, heeded_units: bool) -> bool:
     if model.sample.units is None or heeded_units:
         return heeded_units and not model.n_components
     evidence = InSample(model.sample, [model.link.family], heeds_units=True).evidence(None)
-    return evidence.pvalue > (RUNS_LEVEL if model.n_components else settings.LEVEL)
+    return evidence.pvalue > (settings.runs_level if model.n_components else settings.level)
 
 
 def choose(
@@ -72,23 +66,28 @@ def choose(
     """The directions that predict best, and their link. The ridge may have `most` of them."""
     searched = rows.along(model.fit, model.n_components)
     best = link(searched)
-    if searched.q and rows.sample.outlying.count > MISTYPED:
+    if searched.q and rows.sample.outlying.count > settings.mistyped_rows:
         # Enough outlying rows for the link to learn what becomes of them.
         best = min(best, link(searched.undiscounted()), key=lambda each: each.loss)
     # On columns that were chosen from many, a ridge would count their luck.
-    if not ridge or not most or model.sample.reading.pools:
+    if not ridge or not most or model.fit.prior.is_screened:
         return model, best
     assert model.fit.df is not None
-    head_start = HEAD_START + HEAD_START_PER_LOADING * model.fit.df.sum()
-    bar, incumbent = best.loss + (head_start if searched.q else -HEAD_START), ridge(rows)
+    head_start = settings.ridge_head_start(model.fit.df.sum())
+    bar, incumbent = (
+        best.loss + (head_start if searched.q else -settings.ridge_head_start.constant),
+        ridge(rows),
+    )
     fit = incumbent.reduced(model.fit, most)
-    if not fit or incumbent.loss > bar + (HOPELESS * abs(best.loss) if searched.q else 0):
+    if not fit or incumbent.loss > bar + (
+        settings.hopeless_share * abs(best.loss) if searched.q else 0
+    ):
         return model, best
     rival = relink(link(rows.along(fit, fit.q).undiscounted()), incumbent)
     is_whole = len(incumbent.coef) <= most  # or else its own loss is that of more directions
     if rival.loss < bar or (is_whole and incumbent.loss < bar):
         assert fit.information is not None
         shares = np.cumsum([0, *fit.information.diagonal()]) / fit.information.trace()
-        criterion = shares * min(model.criterion.min(), -HEAD_START)
+        criterion = shares * min(model.criterion.min(), -settings.ridge_head_start.constant)
         return replace(model, n_components=fit.q, fit=fit, criterion=criterion), rival
     return model, best

@@ -9,24 +9,16 @@ import numpy as np
 from ..._core.typing import Array
 from ..._data.reading.response import Labels
 from ..._data.sources.table import block_rows
-from .. import IndexModel, settings
+from .. import IndexModel
 from ..families.log_linear import LogLinear
 from ..families.targets import class_scores
-from ..terms.bumps import inverse_root
+from ..settings import settings
+from ..solver import fit_link, loo_shifts
 from .choice import Ridge, choose
-from .likelihood import (
-    MOST_COEFFICIENTS,
-    MOST_STEPS,
-    Fitted,
-    best_link,
-    derivative_sums,
-    fit_link,
-    on_all_rows,
-)
+from .likelihood import Fitted, best_link, fitted, on_all_rows, tile_for
 from .surface import Distribution, Surface, averaged
 from .training import Training
 
-MOST_CONTRASTS = 30  # of the classes. With more, those that X tells apart best
 FACTOR_PRECISION = 1.0  # of the prior, around 1, on the factor that sharpens a ridge's logits
 SCALING_ROUNDS = 2
 LEAST_LOGIT = -200.0  # so that no class is impossible
@@ -64,73 +56,59 @@ class Classes(Distribution):
         return labels[np.concatenate([each.argmax(axis=1) for _, each in blocks])]
 
 
-def _held_out(fitted: Fitted) -> tuple[Array, float]:
-    """The functions' values (n, k) at each row, were it left out, and the loss at them."""
-    link, sample, (k, m) = fitted.link, fitted.rows.sample, fitted.link.coef.shape
-    terms, y = link.basis.at(fitted.rows.z), link.family.encode(sample.y)
-    values, hessian, each = link.coef @ terms.T, fitted.hessian.copy(), np.arange(k)
-    found = link.family.derivatives(values, y)
-    hessian[each, :, each] += link.basis.penalty(link.strengths)
-    root = inverse_root(hessian.reshape(k * m, k * m))
-    covariance, variances = (root.T @ root).reshape(k, m, k, m), np.empty((len(terms), k, k))
-    for a in range(k):
-        spread = terms @ covariance[a, :, : a + 1].reshape(m, -1)
-        products = np.einsum("nbm,nm->nb", spread.reshape(len(terms), -1, m), terms)
-        variances[:, a, : a + 1] = variances[:, : a + 1, a] = products * sample.w[:, None]
-    kept = np.eye(k) - 0.99 * variances @ found.information.T
-    values = values - np.linalg.solve(kept, variances @ found.score.T[:, :, None])[:, :, 0].T
-    return values.T, float(sample.w @ link.family.derivatives(values, y).loss)
-
-
 def _ridge(rows: Training, family: LogLinear) -> Ridge:
-    rows = rows.on_columns(MOST_COEFFICIENTS // family.n_functions)
+    rows = rows.on_columns(settings.final_coefficients // family.n_functions)
     start = family.start(rows.basis(0))
     start.strengths[:, 1] = 1
-    fitted = fit_link(rows, start)
-    values, loss = _held_out(fitted)
-    return Ridge(rows, fitted.link.coef, values, fitted.df, loss)
+    tile = tile_for(start, rows.z, rows.sample.y, rows.sample.w)
+    solution = fit_link(tile, start)
+    values = solution.link.values(tile.terms) - loo_shifts(tile, solution)
+    loss = tile.w @ family.derivatives(values, tile.y).loss
+    return Ridge(rows, solution.link.coef, values.T, solution.df, loss)
 
 
-def _sharpened(fitted: Fitted, ridge: Ridge) -> Fitted:
+def _sharpened(found: Fitted, ridge: Ridge) -> Fitted:
     """Unless a curved link beats it: the ridge's own slopes times one factor, with new intercepts.
 
     Fitting every slope a second time would add as much noise again.
     """
-    rows, link = fitted.rows, fitted.link.family.start(fitted.rows.basis(0))
+    rows, link = found.rows, found.link.family.start(found.rows.basis(0))
     slopes = np.linalg.lstsq(link.basis.at(rows.held_out), ridge.held_out, rcond=None)[0].T
-    k, m = slopes.shape
+    (k, m), tile = slopes.shape, tile_for(link, rows.z, rows.sample.y, rows.sample.w)
     moves = np.vstack([slopes.ravel(), np.eye(k * m)[::m]])  # the factor, then each intercept
     change, prior = np.zeros(k + 1), np.diag([FACTOR_PRECISION] + [1e-3] * k)
-    for _ in range(MOST_STEPS):
-        link = replace(link, coef=slopes + (change @ moves).reshape(k, m))
-        loss, gradient, hessian = rows.sum(partial(derivative_sums, link), m)
-        pull = moves @ gradient.ravel() - prior @ change
-        step = np.linalg.solve(moves @ hessian.reshape(k * m, -1) @ moves.T + prior, pull)
+    for _ in range(settings.link_steps):
+        link = link.with_coef(slopes + (change @ moves).reshape(k, m))
+        quadratic = tile.quadratic(link)
+        pull = moves @ quadratic.gradient.ravel() - prior @ change
+        step = np.linalg.solve(moves @ quadratic.matrix @ moves.T + prior, pull)
         if step @ pull < 1e-4:
             break
         change += step / max(1, 2 * np.abs(step).max())
-    if not fitted.link.basis.is_linear and fitted.loss < loss - settings.LEAST_GAIN:
-        return fitted
-    return fitted._replace(link=link, loss=loss + 1)
+    if not found.link.basis.is_linear and found.loss < quadratic.loss - settings.least_gain:
+        return found
+    return Fitted(rows, found.solution._replace(link=link), quadratic.loss + 1)
 
 
-def _with_own_intercepts(fitted: Fitted, family: LogLinear) -> Fitted:
+def _with_own_intercepts(found: Fitted, family: LogLinear) -> Fitted:
     """Give each of many classes its share, which a few contrasts cannot, by iterative scaling."""
-    rows, sample = fitted.rows, fitted.rows.sample
+    rows, sample = found.rows, found.rows.sample
     totals = np.bincount(sample.y, sample.w)
     for _ in range(SCALING_ROUNDS):
-        surface = Surface.of(fitted.link.basis, fitted.link.coef, rows.box)
+        surface = Surface.of(found.link.basis, found.link.coef, rows.box)
         blocks = Classes(surface, family.contrasts.T, family.log_shares).blocks(rows.z, None)
         expected = sum(sample.w[part] @ probabilities for part, probabilities in blocks)
         family = replace(family, log_shares=family.log_shares + np.log(totals / expected))
-        fitted = fit_link(rows, replace(fitted.link, family=family))
-    return fitted
+        found = fitted(rows, replace(found.link, family=family))
+    return found
 
 
 def fit_classes(rows: Training, model: IndexModel, most: int) -> tuple[IndexModel, Classes]:
     sample, codes = rows.sample, rows.sample.reading.class_codes
     totals, count = np.bincount(sample.y, sample.w), sample.y.max() + 1
-    scores = class_scores(sample.y, sample.w, sample.Z, np.random.default_rng(0), MOST_CONTRASTS)
+    scores = class_scores(
+        sample.y, sample.w, sample.Z, np.random.default_rng(0), settings.final_contrasts
+    )
     # Under equal shares, so that the penalties shrink no class more than another.
     contrasts = LogLinear.parts(scores, np.ones(count))[0]
     family = LogLinear(contrasts, np.log(totals / totals.sum()))

@@ -2,24 +2,23 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.typing import Array
-from .. import settings
+from ..families.base import Link
+from ..families.least_squares import SeparateSquares, in_own_units
 from ..rows.outliers import Bounds
-from ..terms.bumps import FIRST_STRENGTHS, Basis
+from ..settings import settings
+from ..solver import Squares, fit_link, loo_shifts
+from ..terms.bumps import Basis
+from ..terms.products import gram, inverse_root
 from .choice import Ridge
-from .least_squares import Solution, Squares, fold_residuals, solve
 from .surface import Surface
 from .training import Training
 
 FOLDS = 10  # of whole units, where rows are not independent
-RIDGE_COLUMNS = 1_000  # a fit costs their cube
-# A row's weight is inverse to its variance plus this many typical ones, because the squared error
-# counts every row alike.
-TEMPERING = 3.0
 
 
 @dataclass(frozen=True)
@@ -49,69 +48,76 @@ class Standardizer:
         w = w if discount is None else w * discount
         if self.log_scale is not None:
             variance = np.exp(2 * self.log_scale(z)[:, 0]) / self.typical
-            w = w * (1 + TEMPERING) / (variance + TEMPERING)
+            w = w * (1 + settings.tempering) / (variance + settings.tempering)
         return ((y - self.centre) / self.unit)[:, self.columns or slice(None)], w
 
-    def sums(self, basis: Basis, z: Array, y: Array, w: Array) -> tuple[Any, ...]:
-        return Squares.sums(basis.at(z), *self(z, y, w), w.sum())
+    def tile(self, basis: Basis, z: Array, y: Array, w: Array) -> Squares:
+        y, w = self(z, y, w)
+        return Squares(basis.at(z), np.ascontiguousarray(y.T), w)
 
 
 class Mean(NamedTuple):
     rows: Training
-    basis: Basis
-    solutions: list[Solution]
+    link: Link
+    df: float
     residuals: Array  # (n, k) of the sample, held out
     loss: float
 
     @property
-    def coef(self) -> Array:
-        return np.array([each.coef for each in self.solutions])
+    def basis(self) -> Basis:
+        return self.link.basis
 
     @property
-    def df(self) -> float:
-        return sum(each.df for each in self.solutions)
+    def coef(self) -> Array:
+        return in_own_units(self.link)
 
 
-def _unit_residuals(
-    rows: Training, basis: Basis, terms: Array, solutions: list[Solution], y: Array, w: Array
-) -> Array:
-    """The residuals, were each row's whole unit left out of the link and of the directions."""
-    assert rows.units is not None
-    X, residuals = rows.sample.X, np.empty(y.shape)
-    for j, (coef, _, strengths, _) in enumerate(solutions):
-        design, penalty = terms, basis.penalty(strengths)
-        if np.isfinite(rows.box).all():  # to first order, a direction's loadings are more terms
-            slopes = basis.slopes(terms, coef[None])[:, 0]
-            design = np.hstack([terms, *(X * slope[:, None] for slope in slopes)])
-            noise = w @ (y[:, j] - terms @ coef) ** 2 / w.sum() + 1e-9
-            ridge = np.repeat([0, noise * X.shape[1]], [len(basis), rows.B.size])
-            penalty = np.pad(penalty, (0, rows.B.size)) + np.diag(ridge)
-        residuals[:, j] = fold_residuals(design, penalty, y[:, j], w, rows.units % FOLDS)
+def _fold_residuals(terms: Array, penalty: Array, y: Array, w: Array, folds: Array) -> Array:
+    """Each row's residual under a fit to the other folds."""
+    squares, cross, residuals = gram(terms, terms, w) + penalty, y * w @ terms, np.empty(len(y))
+    squares.flat[:: len(squares) + 1] *= 1 + 1e-9  # against rounding in the differences
+    for rows in (folds == fold for fold in np.unique(folds)):
+        own = terms[rows]
+        root = inverse_root(squares - gram(own, own, w[rows]))
+        residuals[rows] = y[rows] - own @ (root @ (cross - y[rows] * w[rows] @ own) @ root)
     return residuals
 
 
+def _unit_residuals(rows: Training, link: Link, tile: Squares) -> Array:
+    """The residuals, were each row's whole unit left out of the link and of the directions."""
+    assert rows.units is not None
+    X, terms, w, residuals = rows.sample.X, tile.terms, tile.w, np.empty(tile.y.shape)
+    link = link.with_coef(in_own_units(link))
+    slopes = link.slopes(terms) if np.isfinite(rows.box).all() and rows.q else None
+    for j, (y, coef) in enumerate(zip(tile.y, link.coef, strict=True)):
+        design, penalty = terms, link.basis.penalty(link.strengths[j])
+        if slopes is not None:  # to first order, a direction's loadings are more terms
+            design = np.hstack([terms, *(X * slope[:, None] for slope in slopes[:, j])])
+            noise, more = w @ (y - terms @ coef) ** 2 / w.sum() + 1e-9, X.shape[1] * rows.q
+            ridge = np.repeat([0, noise * X.shape[1]], [len(coef), more])
+            penalty = np.pad(penalty, (0, more)) + np.diag(ridge)
+        residuals[j] = _fold_residuals(design, penalty, y, w, rows.units % FOLDS)
+    return residuals.T
+
+
 def fit_mean(
-    rows: Training, standardize: Standardizer, basis: Basis, start: Mean | None = None
+    rows: Training, standardize: Standardizer, basis: Basis, earlier: Mean | None = None
 ) -> Mean:
-    sample, terms = rows.sample, basis.at(rows.z)
-    y, w = standardize(rows.z, sample.y, sample.w)
-    if rows.reads_all:
-        squares = Squares(*rows.sum(partial(standardize.sums, basis), len(basis)))
-        w = w / sample.w * rows.n / rows.data.n_rows  # each row is then one of all the rows
+    sample, tile_of = rows.sample, partial(standardize.tile, basis)
+    tile = tile_of(rows.z, sample.y, sample.w)
+    start = SeparateSquares.start_for(len(tile.y), basis)
+    start = replace(start, strengths=earlier.link.strengths) if earlier else start
+    solution = fit_link(rows.tiled(tile_of) if rows.reads_all else tile, start)
+    if rows.reads_all:  # each row is then one of all the rows
+        tile.w = tile.w / sample.w * rows.n / rows.data.n_rows
+    if rows.units is None:
+        whitened = tile.derivatives(solution.link).score + loo_shifts(tile, solution)
+        residuals = in_own_units(solution.link.with_coef(whitened)).T
     else:
-        squares = Squares(*Squares.sums(terms, y, w, rows.n))
-    strengths = [each.strengths for each in start.solutions] if start else None
-    solutions = [
-        solve(basis, squares, j, strengths[j] if strengths else FIRST_STRENGTHS)
-        for j in range(y.shape[1])
-    ]
-    fitted = np.transpose([terms @ each.coef for each in solutions])
-    residuals = (y - fitted) / (1 - np.transpose([each.leverages(terms, w) for each in solutions]))
-    if rows.units is not None:
-        residuals = _unit_residuals(rows, basis, terms, solutions, y, w)
+        residuals = _unit_residuals(rows, solution.link, tile)
     w = replace(standardize, log_scale=None)(rows.z, sample.y, rows.unbounded.w)[1]
     loss = w.sum() / 2 * np.log(w @ residuals**2 / w.sum() + 1e-300).sum()
-    return Mean(rows, basis, solutions, residuals, loss)
+    return Mean(rows, solution.link, solution.df, residuals, loss)
 
 
 def best_mean(rows: Training, standardize: Standardizer) -> Mean:
@@ -123,11 +129,11 @@ def best_mean(rows: Training, standardize: Standardizer) -> Mean:
         free = fit_mean(rows.unclamped(), standardize, plane.basis)
         plane = free if free.loss < plane.loss else plane
     curved = fit_mean(rows, standardize, rows.basis(1))
-    return curved if curved.loss < plane.loss - settings.LEAST_GAIN else plane
+    return curved if curved.loss < plane.loss - settings.least_gain else plane
 
 
 def ridge_mean(rows: Training, standardize: Standardizer) -> Ridge:
-    rows = rows.on_columns(RIDGE_COLUMNS)
+    rows = rows.on_columns(settings.ridge_columns)
     mean = fit_mean(rows, standardize, rows.basis(0))
     y = standardize(rows.z, rows.sample.y, rows.sample.w)[0]
     return Ridge(rows, mean.coef, y - mean.residuals, mean.df, mean.loss)

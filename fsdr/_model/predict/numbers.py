@@ -12,16 +12,13 @@ import numpy as np
 from scipy.special import logit
 
 from ..._core.typing import Array
-from .. import IndexModel, settings
+from .. import IndexModel
+from ..settings import settings
 from .choice import choose
 from .mean import Standardizer, best_mean, fit_mean, ridge_mean
 from .spread import ABSOLUTE_NORMAL, Spread, fit_spread, noise_quantiles
 from .surface import Distribution, Surface, averaged
-from .training import MARGIN, Training, widened
-
-ZOOM = 4.0  # the bumps of a mean that is rich in detail, as a multiple of the search's
-CURVED_CAUTION = 10  # a curve may bend away beyond the rows
-RICH_SHARE = 0.3  # of a basis's terms: a mean with more degrees of freedom needs a finer one
+from .training import Training, widened
 
 
 @dataclass(frozen=True)
@@ -96,8 +93,8 @@ def _refined(spread: Spread, standardize: Standardizer, model: IndexModel) -> tu
     if mean.basis.is_linear:  # all the rows may show a curve that the sample does not
         zoom = float(not model.link.basis.is_linear)
     else:
-        zoom = ZOOM if mean.df > RICH_SHARE * mean.coef.size else 1
-        slopes = mean.basis.slopes(mean.basis.at(rows.z), mean.coef)[:, 0]
+        zoom = settings.final_zoom if mean.df > settings.rich_share * mean.coef.size else 1
+        slopes = mean.link.slopes(mean.basis.at(rows.z))[:, 0]
         turn, bends, _ = np.linalg.svd(np.atleast_2d(np.cov(slopes, aweights=rows.sample.w)))
         rows, log_scale = (
             rows.turned(turn, (bends + 1e-12) ** -0.5),
@@ -113,11 +110,13 @@ def _finished(first: Spread, standardize: Standardizer, model: IndexModel) -> tu
     rows = first.mean.rows
     y, w = standardize(rows.z, rows.sample.y, rows.unbounded.w)
     ends = np.array([y.min(axis=0), y.max(axis=0)])
-    is_atom = w @ (y == ends[:, None]) > max(settings.LIMIT_SHARE * w.sum(), 2 * w.max())
+    is_atom = w @ (y == ends[:, None]) > max(settings.limit_share * w.sum(), 2 * w.max())
     # The more nearly y lies on a plane, the further the trend is followed.
     left = w @ fit_mean(rows, standardize, rows.basis(0)).residuals[:, 0] ** 2 / w.sum()
-    margin = MARGIN / np.clip(left * (1 if mean.basis.is_linear else CURVED_CAUTION), MARGIN, 1)
-    location = Surface.of(mean.basis, mean.coef, widened(mean.rows.box, margin - MARGIN))
+    margin = settings.margin / np.clip(
+        left * (1 if mean.basis.is_linear else settings.curved_caution), settings.margin, 1
+    )
+    location = Surface.of(mean.basis, mean.coef, widened(mean.rows.box, margin - settings.margin))
     surfaces = (each._replace(turn=turn) for each in (location, log_scale))
     return *surfaces, noise, np.where(is_atom, ends, widened(y, margin)), is_atom
 

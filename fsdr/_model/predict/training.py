@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -11,23 +10,29 @@ from ..._core.typing import Array
 from ..._data import Block, Dataset
 from .. import IndexModel
 from ..directions import Fit
+from ..families.base import Link
 from ..rows.outliers import Bounds
-from ..rows.sample import Reading, Sample
+from ..rows.reading import Reading
+from ..rows.sample import Sample
+from ..settings import settings
+from ..solver import Quadratic, Rows, Streamed, Tile
 from ..terms.bumps import Basis, detail_for
+from ..terms.products import gram
 
-Term = Callable[[Array, Array, Array], Any]  # of some rows' indices, y and weights
-MARGIN = 0.05  # of a range: how far beyond it a trend is followed
+TileOf = Callable[[Array, Array, Array], Tile]  # from some rows' indices, y and weights
 
 
-def widened(values: Array, share: Array | float = MARGIN) -> Array:
+def widened(values: Array, share: Array | float = settings.margin) -> Array:
     """The (2, k) ends of the columns' ranges, with a margin."""
     margin = share * np.ptp(values, axis=0)
     return np.array([values.min(axis=0) - margin, values.max(axis=0) + margin])
 
 
-def _on_block(term: Term, reading: Reading, B: Array, box: Array, block: Block) -> Any:
-    X, y, w, _ = reading(block)
-    return term(np.clip(X @ B, *box), y, w)
+def _on_block(
+    tile_of: TileOf, reading: Reading, B: Array, box: Array, link: Link, block: Block
+) -> Quadratic:
+    _, columns, y, w, _ = reading(block)
+    return tile_of(np.clip(columns.times(B), *box), y, w).quadratic(link)
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,10 @@ class Training:
         if sample.outlying.count:
             far = np.full(len(sample.reading.bounds.low), np.inf)
             reading = replace(sample.reading, bounds=Bounds(-far, far))
-            (X, _, w, _), rows = reading(sample.block), sample.positions
-            w = sample.w * w[rows] / sample.reading(sample.block)[2][rows]
-            unbounded = replace(sample, X=X[rows], w=w, reading=reading)
+            free, rows = reading(sample.block), sample.positions
+            w = sample.w * free.w[rows] / sample.reading(sample.block).w[rows]
+            columns = free.columns.take(rows)
+            unbounded = replace(sample, X=free.X[rows], columns=columns, w=w, reading=reading)
         none = np.empty((0, 0))
         return cls(data, sample, unbounded, units, none, none, np.empty((2, 0)), none)
 
@@ -81,11 +87,16 @@ class Training:
     def on_columns(self, most: int) -> "Training":
         """With every column as an index, or else their `most` leading principal components."""
         X, w = self.unbounded.X, self.unbounded.w / self.unbounded.n
-        B = np.diag(1 / np.maximum(np.sqrt(w @ (X - w @ X) ** 2), 1))
-        if len(B) > most:
-            B = B @ np.linalg.eigh(B @ (X.T * w @ X) @ B)[1][:, -most:]
-        box = np.outer([-np.inf, np.inf], np.ones(B.shape[1]))
-        return replace(self.undiscounted(), B=B, held_out=X @ B, box=box)
+        scales = 1 / np.maximum(np.sqrt(w @ (X - w @ X) ** 2), 1)
+        X, coef = X * scales, np.diag(scales)
+        if len(coef) > most:
+            axes = np.linalg.eigh(gram(X, X, w))[1][:, -most:]
+            X, coef = X @ axes, coef @ axes
+        box, B = (
+            np.outer([-np.inf, np.inf], np.ones(X.shape[1])),
+            self.sample.reading.loadings(coef),
+        )
+        return replace(self.undiscounted(), B=self.sample.centred(B), held_out=X, box=box)
 
     def on_all_rows(self) -> "Training":
         return replace(self, reads_all=not self.sample.is_complete)
@@ -103,10 +114,12 @@ class Training:
         """The independent observations that a sum is worth."""
         return self.data.n * self.sample.reading.evidence if self.reads_all else self.sample.n
 
-    def sum(self, term: Term, width: int) -> Any:
+    def tiled(self, tile_of: TileOf) -> Rows:
+        """The rows as the solver takes them."""
         if not self.reads_all:
-            return term(self.z, self.sample.y, self.sample.w)
-        return self.data.sum(partial(_on_block, term, self.sample.reading, self.B, self.box), width)
+            return tile_of(self.z, self.sample.y, self.sample.w)
+        visit = partial(_on_block, tile_of, self.sample.reading, self.B, self.box)
+        return Streamed(lambda link: self.data.sum(partial(visit, link), len(link.basis) // 4))
 
     @cached_property
     def covariance(self) -> Array | None:
@@ -114,8 +127,8 @@ class Training:
         sample, missing = self.sample, self.sample.block.missing
         if missing is None or not self.q:
             return None
-        directions = sample.reading.to_original(self.B)
-        return sample.encoding.gap_covariance(missing[sample.positions], directions)
+        directions = sample.reading.to_original(self.B)[0]
+        return sample.reading.encoding.gap_covariance(missing[sample.positions], directions)
 
     def basis(self, zoom: float, most: int = 1000) -> Basis:
         """Bumps `zoom` times as many as the search lays out, or none at zero."""

@@ -6,8 +6,7 @@ import numpy as np
 
 from ..._core.typing import Array
 from ..._data.encoding.columns import Encoding
-
-CLEAREST_SHARE = 0.25  # of the rows keep their whole weight, even if none is complete
+from ..settings import settings
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,9 @@ class GapWeights:
         return np.einsum("naa->n", self.encoding.gap_covariance(missing, self.directions))
 
     def calibrated(self, missing: Array) -> "GapWeights":
-        return replace(self, least_blur=float(np.quantile(self._blur(missing), CLEAREST_SHARE)))
+        return replace(
+            self, least_blur=float(np.quantile(self._blur(missing), settings.clearest_share))
+        )
 
     def __call__(self, missing: Array) -> Array:
         excess = np.maximum(

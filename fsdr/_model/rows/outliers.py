@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.typing import Array
+from ..settings import settings
 
-MOST_DISCOUNTED = 0.02  # the share of rows that heavy tails may cost
 NAMED_ROWS = 100  # how many of their positions a fit keeps
-MISTYPED = 2  # more large responses than this are part of the mean
-CODE_GAP = 5  # a repeated value this many ranges from the others is a code, such as -999
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ def _codes(cells: Array) -> list[tuple[int, float]]:
         is_repeated = (end[:, 0] == end[:, 1]) & (end[:, 0] != end[:, n // 2]) & (end[:, 0] != 0)
         for j in np.flatnonzero(is_repeated):
             others = end[j, end[j] != end[j, 0]]
-            is_far = abs(others[0] - end[j, 0]) > CODE_GAP * abs(others[-1] - others[0])
+            is_far = abs(others[0] - end[j, 0]) > settings.code_gap * abs(others[-1] - others[0])
             if is_far and np.count_nonzero(np.diff(others)) + (others[0] != others[-1]) >= 2:
                 found.append((int(j), float(end[j, 0])))
     return found
@@ -66,16 +64,23 @@ class Bounds:
         spread = np.where(spread > 0, spread, np.where(differing, cells[:, -1], 1e300 / n))
         # A cell moves a mean of n by its size over sqrt(n), so the bounds can widen with n.
         reach = spread * max(5, np.sqrt(max(n, n_rows)) / 5)
-        reach[p:] = np.maximum(reach[p:], 3 * cells[p:, max(n - 1 - MISTYPED, 0)])
+        reach[p:] = np.maximum(reach[p:], 3 * cells[p:, max(n - 1 - settings.mistyped_rows, 0)])
         if (cells[:, -1] > reach).any():
             excess = np.abs(values - centre) / reach
             for j, code in codes:
                 excess[values[:, j] == code, j] = 0
-            rank = n - 1 - max(1, int(MOST_DISCOUNTED * n))
+            rank = n - 1 - max(1, int(settings.most_discounted * n))
             reach *= max(1, np.partition(excess.max(axis=1), rank)[rank] * (1 + 1e-12))
         for j, code in codes:
             reach[j] = max(cells[j, -1] * (1 + 1e-12), min(reach[j], abs(code - centre[j]) / 20))
         return cls(centre - reach, centre + reach)
+
+    def among(self, is_number: Array) -> "Bounds":
+        """These bounds on the numeric columns, with some on the others that no indicator passes."""
+        is_bounded = np.append(is_number, np.ones(len(self.low) - is_number.sum(), bool))
+        low, high = np.full(len(is_bounded), -1.0), np.full(len(is_bounded), 2.0)
+        low[is_bounded], high[is_bounded] = self.low, self.high
+        return Bounds(low, high)
 
     def apply(self, X: Array, y: Array) -> tuple[Array, Array, Array | None]:
         """X and y with their far cells pulled in, and a factor on each row's weight, if any is."""

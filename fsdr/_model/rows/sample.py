@@ -1,4 +1,4 @@
-"""The bounded sample of rows on which the search runs, and how it reads any other rows."""
+"""The bounded sample of rows on which the search runs."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -6,91 +6,36 @@ from typing import Any
 
 import numpy as np
 
-from ..._backend import kernels
 from ..._core.typing import Array
 from ..._data import Block, Dataset, Whitening
 from ..._data.design.copies import originals
-from ..._data.encoding.columns import Encoding
-from ..._data.encoding.moments import Moments, centre
+from ..._data.encoding.moments import Moments
 from ..._data.reading.response import Labels, Response
-from .. import settings
+from ..._data.reading.rows import with_codes
 from ..families.base import Family
 from ..families.targets import Targets, learn_targets
-from ..prior import Pool
-from .gaps import GapWeights
+from ..settings import settings
+from ..terms.columns import Columns, CrossProducts
+from ..terms.products import gram, project
 from .outliers import Bounds, Outlying
+from .reading import Layout, Reading
 
 CLEARLY_DISTINCT = 1e3  # a column's spread, over what earlier columns leave of it
-RARE_SHARE = 0.2  # of the sample, that rare responses get between them
-
-
-@dataclass(frozen=True)
-class Reading:
-    """From the data's blocks to the model's rows. It holds none, so that workers can have it."""
-
-    bounds: Bounds
-    whitening: Whitening  # of the rows within the bounds
-    columns: Array  # those in the model: the kept ones, and every level of a factor
-    scale: Array  # on which their loadings are alike a priori
-    class_codes: Array | None  # from the data's codes to the sample's, or -1 if it has none
-    evidence: float  # the independent observations in one unit of the data's weight
-    worth: float  # the share of that evidence which the rows would have, were none a copy
-    has_counts: bool  # whether the data's weights count observations
-    gaps: GapWeights | None = None
-    pools: tuple[Pool, ...] = ()  # if the columns were chosen from many more
-
-    def standardize(self, X: Array) -> Array:
-        X = X if len(self.columns) == X.shape[1] else X.take(self.columns, axis=1)
-        X = centre(X, self.whitening.mean[self.columns])
-        X /= self.scale
-        return X
-
-    def __call__(self, block: Block) -> tuple[Array, Array, Array, Outlying]:
-        """The block's X, y and weights, and its outlying rows."""
-        X, y, discount = self.bounds.apply(block.X, block.y)
-        w, outlying = block.w * self.evidence, Outlying(0, ())
-        if discount is not None:
-            w, outlying = w * discount, Outlying.of(block.index[discount < 1])
-        if self.gaps and block.missing is not None:
-            w = w * self.gaps(block.missing)
-        if self.class_codes is not None:
-            y = self.class_codes[y]
-            w = w * (y >= 0)  # a model knows nothing of a class that the sample missed
-        return self.standardize(X), y, w, outlying
-
-    @cached_property
-    def root(self) -> Array:
-        """(p, rank): the model's columns from the whitened coordinates."""
-        return self.whitening.root[self.columns] / self.scale[:, None]
-
-    @cached_property
-    def matrix(self) -> Array:
-        """(p, rank): from a whitened direction to loadings of the model's columns."""
-        return self.whitening.matrix[self.columns] * self.scale[:, None]
-
-    def origin(self, B: Array) -> Array:
-        """A row of the data's columns at which these loadings give zero."""
-        return self.whitening.mean
-
-    def to_original(self, B: Array) -> Array:
-        """Loadings of the model's columns, as coefficients of the data's."""
-        directions = np.zeros((len(self.whitening.mean), B.shape[1]))
-        directions[self.columns] = B / self.scale[:, None]
-        return directions
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     """Rows in a random order that does not depend on the caller's order or units."""
 
-    X: Array  # standardised by `reading`
+    X: Array  # as in `ModelRows`
+    columns: Columns
     y: Array  # numeric columns, or class codes in order of first appearance
     w: Array  # scaled so that their sum is the effective number of observations
+    moments: CrossProducts  # the columns' mean squares and products, which normalise the indices
     positions: Array  # of the rows in `block`
     block: Block
     reading: Reading
     targets: Targets
-    encoding: Encoding
     outlying: Outlying
     is_complete: bool  # whether it stands for every row exactly
     _encoded: dict[Any, Any] = field(default_factory=dict)
@@ -101,8 +46,8 @@ class Sample:
 
     @cached_property
     def Z(self) -> Array:
-        """The whitened predictors."""
-        return kernels().project(self.X, np.zeros(self.X.shape[1]), self.reading.matrix)
+        """X, whitened."""
+        return project(self.X, None, self.reading.matrix)
 
     @cached_property
     def T(self) -> Array:
@@ -122,27 +67,73 @@ class Sample:
 
     def deflated(self, scores: Array) -> "Sample":
         """With weights divided by the factor by which the units inflate these scores' variance."""
-        pulls = scores * self.w
-        between = np.square(np.bincount(self.unit_codes, pulls)).sum()
-        effect = max(between / (pulls @ pulls + 1e-300), 1)
+        weighted = scores * self.w
+        between = np.square(np.bincount(self.unit_codes, weighted)).sum()
+        effect = max(between / (weighted @ weighted + 1e-300), 1)
         reading = replace(self.reading, evidence=self.reading.evidence / effect)
         return replace(self, w=self.w / effect, reading=reading)
 
     @cached_property
-    def restraint(self) -> Array:
-        """A prior precision on B that keeps the indices of high-leverage rows within reason.
-
-        Without it, a curved link lets a direction run off after the few rows of a rare level.
-        """
+    def leverage_penalty(self) -> tuple[Array, Array]:
+        """Prior precisions on the numbers' loadings, and on each level's, that keep the indices of
+        high-leverage rows within reason. Without them, a curved link lets a direction run off
+        after a few rows, such as those of a rare level."""
         leverage = np.einsum("ij,ij->i", self.Z, self.Z) * self.w / self.n
-        excess = np.minimum(leverage, 1) - settings.HIGH_LEVERAGE * leverage.mean()
-        rows = self.X[excess > 0]
-        return kernels().gram(rows, rows, excess[excess > 0])
+        high = settings.high_leverage * leverage.mean()
+        excess = np.minimum(leverage, 1) - high
+        rows, sizes = self.columns.numbers[excess > 0], self.moments.totals[0] * len(self.w)
+        return gram(rows, rows, excess[excess > 0]), np.maximum(1 - high * (sizes + 1e-9), 0)
+
+    def restrained(
+        self, B: Array, gradient: Array, hessian: CrossProducts
+    ) -> tuple[Array, CrossProducts]:
+        """The directions' gradient and Hessian under that penalty."""
+        numbers, levels = self.leverage_penalty
+        pull = np.concatenate([numbers @ B[: len(numbers)], levels[:, None] * B[len(numbers) :]])
+        return gradient - pull.T, CrossProducts(
+            hessian.numbers + numbers, hessian.totals + levels, hessian.mixed, hessian.pairs
+        )
+
+    def centred(self, B: Array) -> Array:
+        """With the constant, if there is one, that gives indices of mean zero."""
+        if self.columns.codes is None:
+            return B
+        d, B = self.columns.numbers.shape[1], B.copy()
+        B[d] -= self.moments.mixed[0, 0] @ B[:d] + self.moments.totals[0] @ B[d:]
+        return B
+
+    def covariance_with(self, B: Array) -> Array:
+        """Of each column with the indices that B gives, as (p, q)."""
+        if self.columns.codes is None:
+            return self.moments.numbers[0] @ B
+        return self.moments.times(self.centred(B).T).T
 
     def covariance(self, B: Array) -> Array:
-        """Of the indices that B gives."""
-        whitened = self.reading.root.T @ B
-        return whitened.T @ whitened
+        """Of those indices."""
+        return B.T @ self.covariance_with(B)
+
+    def normalised(self, B: Array) -> tuple[Array, Array]:
+        """Loadings of uncorrelated standard indices, and the least turn that gives them."""
+        covariance = self.covariance(B)
+        if len(covariance) == 1:
+            turn = 1 / np.sqrt(covariance)
+        else:
+            values, vectors = np.linalg.eigh(covariance)
+            turn = vectors / np.sqrt(np.maximum(values, 1e-12 * values[-1])) @ vectors.T
+        return self.centred(B) @ turn, turn
+
+    def from_whitened(self, directions: Array) -> Array:
+        """The loadings of some orthonormal directions in Z."""
+        return self.normalised(self.reading.loadings(self.reading.matrix @ directions))[0]
+
+    def appended(self, B: Array, direction: Array) -> Array:
+        """Normalised loadings, followed by what another direction adds to them."""
+        with_known, size = self.covariance_with(B), self.covariance(direction[:, None]).item()
+        new = direction - B @ (direction @ with_known)
+        if not self.covariance(new[:, None]).item() > 1e-10 * size:  # nothing, so any will do
+            new = np.cos(np.arange(1, len(B) + 1) ** 2)
+            new -= B @ (new @ with_known)
+        return np.column_stack([B, self.normalised(new[:, None])[0]])
 
     def encoded(self, family: Family) -> Any:
         key = family.encoding_key
@@ -152,20 +143,26 @@ class Sample:
 
     def take(self, rows: slice) -> "Sample":
         X, y, w, positions = (each[rows] for each in (self.X, self.y, self.w, self.positions))
-        return replace(self, X=X, y=y, w=w, positions=positions, _encoded={})
+        columns = self.columns.take(rows)
+        return replace(self, X=X, columns=columns, y=y, w=w, positions=positions, _encoded={})
 
     def reweighted(self, w: Array) -> "Sample":
-        """The same rows under weights that are too alike to call for another restraint."""
+        """The same rows under weights that are too alike to call for another leverage penalty."""
         twin = replace(self, w=w)
-        vars(twin).update(Z=self.Z, T=self.T, restraint=self.restraint)
+        vars(twin).update(Z=self.Z, T=self.T, leverage_penalty=self.leverage_penalty)
         return twin
+
+
+def moments_of(columns: Columns, w: Array) -> CrossProducts:
+    shares = (w / w.sum())[None]
+    return columns.sums(shares, shares)[1]
 
 
 def _lift(response: Response, y: Array) -> Array:
     """A factor on each row's chance, so that rare classes and large values reach the sample."""
     if isinstance(response, Labels):
-        return np.maximum(RARE_SHARE * response.totals.mean() / response.totals, 1)[y]
-    return np.maximum(RARE_SHARE * np.square(response.standardize(y)).mean(axis=1), 1)
+        return np.maximum(settings.rare_share * response.totals.mean() / response.totals, 1)[y]
+    return np.maximum(settings.rare_share * np.square(response.standardize(y)).mean(axis=1), 1)
 
 
 def _observations(data: Dataset, block: Block, size: int) -> tuple[Array, Array, float, bool]:
@@ -175,7 +172,7 @@ def _observations(data: Dataset, block: Block, size: int) -> tuple[Array, Array,
     if data.design.weight_kind == "counts":
         repeats = np.ceil(w * min(1, size / w.sum())).astype(np.intp)
         is_spelt_out, rows, w = w.sum() <= size, rows.repeat(repeats), (w / repeats).repeat(repeats)
-    copied = originals(block.X[rows], block.y[rows])
+    copied = originals(with_codes(block.X, block.codes)[rows], block.y[rows])
     if copied is None:
         return rows, w, 1.0, is_spelt_out
     merged = np.bincount(copied, w / w.max(), len(rows))
@@ -197,7 +194,7 @@ def _bulk_whitening(data: Dataset, X: Array, w: Array) -> Whitening:
         masked = np.setdiff1d(distinct, everything.kept)
         if len(distinct) > data.rank and (everything.scale > 1e3 * bulk.scale)[masked].any():
             raise ValueError(
-                f"Some rows are so far out in column {data.names[masked[0]]!r} and others that the "
+                f"Some rows are so far out in column {data.encoding.formed_names[masked[0]]!r} and others that the "
                 "rest of those columns is lost to rounding. If they hold a code for missing "
                 "values, make it NaN."
             )
@@ -227,22 +224,7 @@ def _bulk_whitening(data: Dataset, X: Array, w: Array) -> Whitening:
     )
 
 
-def _model_columns(data: Dataset, whitening: Whitening, X: Array) -> tuple[Array, Array]:
-    """The columns in the model, and the scale of each."""
-    is_used = np.zeros(X.shape[1], bool)
-    is_used[whitening.kept] = True
-    for _, levels, is_factor in data.predictors:
-        if is_factor and len(levels) > 2:
-            is_used[list(levels)] = True
-    columns = np.flatnonzero(is_used & (whitening.scale > 0))
-    scale, cells = whitening.scale[columns], X.T[columns]
-    low, high = cells.min(axis=1, keepdims=True), cells.max(axis=1, keepdims=True)
-    # A rare flag is expected to move y no more than a common one.
-    is_flag = ((cells == low) | (cells == high)).all(axis=1)
-    return columns, np.maximum(scale, is_flag * (high - low)[:, 0] / 2)
-
-
-def _own_order(Z: Array, y: Array, w: Array) -> Array:
+def _own_order(Z: Array, codes: Array | None, y: Array, w: Array) -> Array:
     """By distance from the mean, which no affine map changes. Ties go by the rest of the row."""
     distance = np.einsum("ij,ij->i", Z, Z).round(9)
     order = distance.argsort()
@@ -251,14 +233,22 @@ def _own_order(Z: Array, y: Array, w: Array) -> Array:
     side = (Z @ np.cos(np.arange(Z.shape[1]))).round(9)
     # Classes go by size first, so that their names seldom matter.
     keys = [y, np.bincount(y)[y]] if y.ndim == 1 else y.T
-    return np.lexsort([w, *keys, side, distance])
+    levels = [] if codes is None else [*codes.T, *(np.bincount(each)[each] for each in codes.T)]
+    return np.lexsort([*levels, w, *keys, side, distance])
+
+
+def _sample_size(data: Dataset) -> int:
+    per_column = settings.sample_rows_per_column
+    for_levels = min(per_column * data.encoding.width, settings.most_rows_for_levels)
+    size = max(settings.sample_rows, per_column * data.rank, for_levels)
+    return max(size, settings.held_rows) if data.n_rows <= settings.held_rows else size
 
 
 def draw_sample(
     data: Dataset, is_mean: bool, rng: np.random.Generator, least_rows: int = 0
 ) -> Sample:
     """Draw, merge copies, discount outlying rows, standardise and shuffle."""
-    size = max(settings.SAMPLE_ROWS, least_rows, settings.ROWS_PER_COLUMN * data.rank)
+    size = max(_sample_size(data), least_rows)
     block = data.sample(size, int(rng.integers(2**32)), partial(_lift, data.response))
     rows, w, worth, is_spelt_out = _observations(data, block, size)
     X, y, kind = block.X[rows], block.y[rows], data.response.kind
@@ -267,9 +257,9 @@ def draw_sample(
             f"Too few rows to whiten X: only {len(w)} are distinct, and more than rank + 1 = "
             f"{data.rank + 1} are needed."
         )
-    bounds = Bounds.around(
-        X, y if is_mean and kind == "numeric" else None, int(len(w) * data.n_rows / len(block))
-    )
+    is_number, stands_for = data.encoding.is_number, int(len(w) * data.n_rows / len(block))
+    of_y = y if is_mean and kind == "numeric" else None
+    bounds = Bounds.around(X[:, is_number], of_y, stands_for).among(is_number)
     X, y, discount = bounds.apply(X, y)
     whitening, outlying, w = data.whitening, Outlying(0, ()), w / w.max()
     if discount is not None:
@@ -277,7 +267,8 @@ def draw_sample(
         w = w * discount
         whitening = _bulk_whitening(data, X, w)
     Z = whitening(X)
-    order = _own_order(Z, y, w)[rng.permutation(len(w))]
+    levels = None if block.codes is None else block.codes[rows]
+    order = _own_order(Z, levels, y, w)[rng.permutation(len(w))]
     X, Z, y, w, codes = X[order], Z[order], y[order], w[order], None
     if isinstance(data.response, Labels):
         seen, first = np.unique(y, return_index=True)
@@ -293,22 +284,22 @@ def draw_sample(
     totals = data.design.weights.totals
     has_counts = data.design.weight_kind == "counts"
     observed = data.n if has_counts else (totals.total / totals.norm) ** 2
-    columns, scale = _model_columns(data, whitening, X)
-    reading = Reading(
-        bounds, whitening, columns, scale, codes, worth * observed / data.n, worth, has_counts
-    )
-    is_complete = len(block) == data.n_rows and is_spelt_out
+    layout, evidence = Layout.of(data.encoding, whitening, X), worth * observed / data.n
+    reading = Reading(bounds, whitening, layout, data.encoding, codes, evidence, worth, has_counts)
+    X = reading.standardize(X)
+    columns = layout.columns(X, None if levels is None else levels[order])
     sample = Sample(
-        reading.standardize(X),
-        y,
-        w,
-        rows[order],
-        block,
-        reading,
-        targets,
-        data.encoding,
-        outlying,
-        is_complete,
+        X=X,
+        columns=columns,
+        y=y,
+        w=w,
+        moments=moments_of(columns, w),
+        positions=rows[order],
+        block=block,
+        reading=reading,
+        targets=targets,
+        outlying=outlying,
+        is_complete=len(block) == data.n_rows and is_spelt_out,
     )
     vars(sample).update(Z=Z, T=T)
     return sample

@@ -5,20 +5,21 @@ indices far, and the degrees of freedom are charge enough.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.progress import Advance
 from ..._core.typing import Array
 from ..._data import Block, Dataset
-from ..._data.reading.rows import value_codes
-from .. import settings
-from ..directions import Fit, Regression, Stepper, normalising, with_span
-from ..families.base import Link, charge
-from ..prior import Prior
+from ..._data.reading.rows import value_codes, with_codes
+from ..directions import Fit, Step, curved_means, descend, residualised
+from ..families.base import Link
 from ..rows.outliers import Outlying
-from ..rows.sample import Reading
+from ..rows.reading import ModelRows, Reading
+from ..settings import settings
+from ..solver import Quadratic, Tile, solve
+from ..terms.columns import CrossProducts
 from .in_sample import InSample
 from .residual_test import BUCKETS, Evidence, ResidualSums, buckets_of
 
@@ -26,24 +27,12 @@ from .residual_test import BUCKETS, Evidence, ResidualSums, buckets_of
 class _Sums(NamedTuple):
     """What a pass gives."""
 
-    n: float
-    loss: float
-    link_gradient: Array
-    link_hessian: Array | None
-    gradient: Array
-    hessian: Array
+    link: Quadratic
+    gradient: Array  # of the directions
+    hessian: CrossProducts
     information: Array
     test: ResidualSums | None
     outlying: Outlying
-
-
-def _improved(link: Link, hessian: Array, gradient: Array) -> tuple[Link, float]:
-    """Learn the penalties and coefficients on a pass's quadratic; also their degrees of freedom."""
-    for _ in range(4):
-        change, covariances, _size = link.newton_step(hessian, gradient)
-        moved, dfs = replace(link, coef=link.coef + change).relearnt(covariances)
-        link = replace(link, strengths=moved.strengths)
-    return moved, dfs.sum()
 
 
 @dataclass(frozen=True)
@@ -52,49 +41,43 @@ class _Pass:
 
     reading: Reading
     B: Array
+    span: Array  # the columns' covariance with the indices
     link: Link
-    mean_coef: Array  # of X's mean given the indices, from the sample
+    means: Array  # as `curved_means` gives them, from the sample
     wants_hessian: bool  # of the link
     wants_test: bool
     heeds_units: bool
 
-    def __call__(self, block: Block) -> tuple[Any, ...]:
-        (X, y, w, outlying), link, family = self.reading(block), self.link, self.link.family
-        terms = link.basis.at(X @ self.B)
-        derivatives = family.derivatives(link.coef @ terms.T, family.encode(y))
-        slopes, q = link.slopes(terms), self.B.shape[1]
-        score, curved = derivatives.through(slopes)
-        weights = np.einsum("akn,akn->an", slopes, curved) * w
-        return (
-            w.sum(),
-            w @ derivatives.loss,
-            (derivatives.score * w) @ terms,
-            derivatives.hessian(terms, w) if self.wants_hessian else None,
-            *Regression(X - terms @ self.mean_coef, score * w, weights).sums(),
-            (slopes * w).reshape(q, -1) @ curved.reshape(q, -1).T,
-            self._test(block, family.residuals(derivatives), X, w) if self.wants_test else None,
-            outlying,
-        )
+    def __call__(self, block: Block) -> _Sums:
+        rows, link, test = self.reading(block), self.link, None
+        z = rows.columns.times(self.B)
+        tile = Tile(link.basis.at(z), link.family.encode(rows.y), rows.w)
+        index = link.along_indices(tile.terms, tile.derivatives(link), rows.w)
+        columns = residualised(rows.columns, tile.terms, self.means)
+        gradient, hessian = columns.sums(index.score, index.information)
+        if self.wants_test:
+            test = self._test(block, rows, z, link.family.residuals(tile.derivatives(link)))
+        quadratic = tile.quadratic(link, self.wants_hessian)
+        return _Sums(quadratic, gradient, hessian, index.total_information, test, rows.outlying)
 
-    def _test(self, block: Block, residuals: Array, X: Array, w: Array) -> ResidualSums:
-        reading, units = self.reading, block.units if self.heeds_units else None
+    def _test(self, block: Block, rows: ModelRows, z: Array, residuals: Array) -> ResidualSums:
+        reading, units, w = self.reading, block.units if self.heeds_units else None, rows.w
         if units is None and reading.worth < 0.9:  # copies share a bucket
-            units = value_codes(block.X, 1) + value_codes(block.y, 3)
+            units = value_codes(with_codes(block.X, block.codes), 1) + value_codes(block.y, 3)
         residuals = residuals - (residuals @ w / (w.sum() + 1e-300))[:, None] * (len(w) > BUCKETS)
         buckets = buckets_of(units, block.index)
         if units is None and reading.has_counts and len(w) < 4 * BUCKETS:
             # The observations behind each count fall in buckets at random.
             rng = np.random.default_rng(block.index[0])
             spread = rng.multinomial(block.w.round().astype(np.int64), [1 / BUCKETS] * BUCKETS)
-            rows, buckets = np.nonzero(spread)
-            residuals, X, w = (
-                residuals[:, rows],
-                X[rows],
-                (w / block.w)[rows] * spread[rows, buckets],
+            taken, buckets = np.nonzero(spread)
+            residuals, z, w = (
+                residuals[:, taken],
+                z[taken],
+                (w / block.w)[taken] * spread[taken, buckets],
             )
-        return ResidualSums.of(
-            residuals, X @ reading.matrix, X, reading.root.T @ self.B, w, buckets
-        )
+            rows = rows._replace(X=rows.X[taken], columns=rows.columns.take(taken), w=w)
+        return ResidualSums.of(residuals, reading, rows, z, self.span, buckets)
 
 
 class AllRows:
@@ -102,8 +85,10 @@ class AllRows:
 
     def __init__(self, data: Dataset, in_sample: InSample, most: int, advance: Advance) -> None:
         self._data, self._in_sample, self._most, self._advance = data, in_sample, most, advance
+        self.sample, self.outlying = in_sample.sample, in_sample.sample.outlying
         self._tests: dict[Fit, Evidence] = {}
-        self.outlying = in_sample.sample.outlying
+        self._test: ResidualSums | None = None  # of the latest pass that had one
+        self._is_settled = True  # whether the sample has settled the link that is being refined
 
     @property
     def is_independent(self) -> bool:
@@ -113,72 +98,56 @@ class AllRows:
         return np.inf  # the sample has too few rows of each unit to tell
 
     def _sums(self, fit: Fit, wants_hessian: bool, wants_test: bool) -> _Sums:
-        sample, basis = self._in_sample.sample, fit.link.basis
-        mean_coef = basis.mean_coef(basis.at(sample.X @ fit.B), sample.X, sample.w)
+        sample, basis = self.sample, fit.link.basis
+        terms = basis.smooth.at(sample.columns.times(fit.B))
+        means, span = (
+            curved_means(sample, fit.B, basis, terms, sample.w),
+            sample.covariance_with(fit.B),
+        )
         flags = wants_hessian, wants_test, not self.is_independent
-        visit = _Pass(sample.reading, fit.B, fit.link, mean_coef, *flags)
         # Blocks of four times the usual size, or the threads would mostly wait for the GIL.
-        sums = _Sums(*self._data.sum(visit, len(basis) // 4))
+        sums = self._data.sum(
+            _Pass(sample.reading, fit.B, span, fit.link, means, *flags), len(basis) // 4
+        )
         self.outlying = sums.outlying
         self._advance(1)
         return sums
 
-    def _moved(self, fit: Fit, change: Array, coef: Array) -> Fit:
-        B = fit.B + change
-        B = B @ normalising(self._in_sample.sample.covariance(B))
-        return replace(fit, B=B, link=replace(fit.link, coef=coef))
+    def step(self, fit: Fit, last: Step | None) -> Step:
+        """One pass. The link and B then move together."""
+        is_tested = fit.q < self._most or fit.link.basis.is_linear or not self.is_independent
+        wants_test = is_tested and (last is not None or not self._is_settled)
+        sums = self._sums(fit, last is None or not self._is_settled, wants_test)
+        self._test = sums.test or self._test
+        hessian = last.carried if last and sums.link.hessian is None else sums.link.hessian
+        found = solve(fit.link, sums.link._replace(hessian=hessian), rounds=4)
+        posterior, prior = fit.prior.step(fit.B.T, sums.gradient, sums.hessian)
+        turn = posterior.step - posterior.step @ self.sample.covariance_with(fit.B) @ fit.B.T
+        df = np.maximum(1 - prior.precision * posterior.variances, 0) @ (
+            sums.hessian.diagonal[0] > 0
+        )
+        gain = min(np.vdot(sums.hessian.times(turn), turn), df.sum()) / 2
+        loss = found._replace(loss=sums.link.loss).held_out_loss + df.sum() - gain
+        judged = Fit(fit.B, fit.link, prior, loss=loss, information=sums.information, df=df)
+        return Step(judged, turn, turn, sums.hessian, found.link, carried=hessian)
 
     def _refine(self, fit: Fit, is_settled: bool) -> Fit:
         """Unless the sample has settled the link, it moves once before B does."""
-        sample, basis, (p, q) = self._in_sample.sample, fit.link.basis, fit.B.shape
-        wants_test = q < self._most or basis.is_linear or not self.is_independent
-        stepper, schedule = Stepper(fit.is_simple, 1.0), settings.PASSES
-        hessian: Any = None
-        last, done, failures, moves_link = None, 0, 0, True
-        while True:
-            done += 1
-            wants_hessian = hessian is None or (not is_settled and done < 4)
-            sums = self._sums(fit, wants_hessian, wants_test and done > 1)
-            has_risen = last and not sums.loss < last.loss + abs(last.loss) / 200 + fit.B.size
-            if last and has_risen and is_settled and moves_link:
-                # A few rows in the tails can throw the link's step, and the sample's link will do.
-                fit, moves_link = replace(fit, link=last.link), False
-                continue
-            if last and has_risen and failures < 2:
-                # The step overshot. Go back most of the way, and the second time all of it.
-                failures, share = failures + 1, 0.3 * (not failures)
-                coef = last.link.coef + share * (fit.link.coef - last.link.coef)
-                fit = self._moved(last, share * (fit.B - last.B), coef)
-                stepper.restart()
-                continue
-            hessian = hessian if sums.link_hessian is None else sums.link_hessian
-            link, link_df = _improved(fit.link, hessian, sums.link_gradient)
-            link, last = link if moves_link else fit.link, replace(fit, loss=sums.loss)
-            if done == 1 and not is_settled:
-                fit = replace(fit, link=link)
-                continue
-            span = sample.reading.root @ (sample.reading.root.T @ fit.B)
-            curvature = with_span(sums.hessian.copy(), span, sums.information.diagonal())
-            step, root, prior = fit.prior.step(fit.B.T, sums.gradient, curvature)
-            step -= step @ span @ fit.B.T
-            push = (sums.hessian @ step[:, :, None])[:, :, 0]
-            lengths, size = stepper.lengths(sample.covariance(step.T), step, push)
-            df = np.einsum("aij,aij->a", root @ sums.hessian, root)
-            loss = sums.loss + charge(link_df, sums.n) + df.sum() - min(size, df.sum()) / 2
-            error = (size / (q * max(1, p - q))) ** 0.5 * (failures < 2)
-            fit = Fit(fit.B, fit.link, prior, 0.0, loss, sums.information, df, error)
-            if failures < 2:
-                fit = self._moved(replace(fit, link=link), step.T * lengths, link.coef)
-            if done >= schedule.most or (error <= schedule.tolerance and done >= schedule.least):
-                break
-        if sums.test is not None:
-            self._tests[fit] = sums.test.evidence(sample.reading.root)
+        self._is_settled = is_settled
+        if not is_settled:
+            fit = replace(
+                fit, link=solve(fit.link, self._sums(fit, True, False).link, rounds=4).link
+            )
+        fit = descend(self, replace(fit, loo_shift=None), settings.passes)
+        if self._test is not None:
+            self._tests[fit] = self._test.evidence(self.sample.reading)
         return fit
 
     def adopt(self, fit: Fit) -> Fit:
-        is_clear = fit.loss < -4 * settings.CLEAR_GAIN
-        start = replace(fit, prior=Prior.flat(fit.B.T.shape))
-        return self._refine(start, is_clear and fit.angles[-1] < settings.DOUBTFUL_ANGLE)
+        is_settled = (
+            fit.loss < -4 * settings.clear_gain and fit.angles[-1] < settings.doubtful_angle
+        )
+        return self._refine(Fit.start(self.sample, fit.B, fit.link), is_settled)
 
     def settle(self, fit: Fit) -> Fit:
         return fit
@@ -189,19 +158,17 @@ class AllRows:
     def gain(self, incumbent: Fit, challenger: Fit) -> float:
         return incumbent.loss - challenger.loss
 
-    def _propose(self, directions: Array, source: Fit) -> Fit:
-        B = self._in_sample.loadings(directions)
-        start = self._in_sample.relaid(Fit(B, source.link, Prior.flat(B.T.shape)), source)
+    def _propose(self, B: Array, source: Fit) -> Fit:
+        start = self._in_sample.relaid(Fit.start(self.sample, B, source.link), source)
         return self._refine(start, is_settled=False)
 
     def curve(self, fit: Fit, evidence: Evidence) -> Fit:
-        is_faint = fit.q == 1 and fit.loss > -2 * settings.CLEAR_GAIN
-        known = self._in_sample.whitened(fit.B)
-        return self._propose(evidence.directions[:, :1] if is_faint else known, fit)
+        is_faint = fit.q == 1 and fit.loss > -2 * settings.clear_gain
+        tested = self.sample.normalised(evidence.directions[:, :1])[0]
+        return self._propose(tested if is_faint else fit.B, fit)
 
     def extend(self, fit: Fit, evidence: Evidence) -> Fit:
-        known = self._in_sample.whitened(fit.B @ fit.axes)
-        return self._propose(np.column_stack([known, evidence.directions[:, 0]]), fit)
+        return self._propose(self.sample.appended(fit.B @ fit.axes, evidence.directions[:, 0]), fit)
 
     def extend_linear(self, fit: Fit) -> Fit:
         """Passes are dear, so `extend` alone is tried."""
@@ -211,4 +178,4 @@ class AllRows:
         return fit
 
     def reduce(self, fit: Fit) -> Fit:
-        return self._propose(self._in_sample.whitened(fit.B @ fit.axes[:, :-1]), fit)
+        return self._propose(fit.B @ fit.axes[:, :-1], fit)

@@ -2,8 +2,11 @@
 
 from typing import Protocol
 
-from .. import settings
+import numpy as np
+
+from ..._core.typing import Array
 from ..directions import Fit
+from ..settings import settings
 from .residual_test import Evidence
 
 
@@ -44,13 +47,13 @@ class Moves(Protocol):
 
 def least_gain(challenger: Fit, is_tested: bool) -> float:
     """What a search on noise seldom gains. It is less if the test has called for the search."""
-    least, per_loading = settings.TESTED_GAIN if is_tested else settings.UNTESTED_GAIN
-    return least + (0 if challenger.df is None else per_loading * challenger.df.mean())
+    bar = settings.tested_gain if is_tested else settings.untested_gain
+    return bar(0 if challenger.df is None else challenger.df.mean())
 
 
 def _surplus(moves: Moves, incumbent: Fit, challenger: Fit, pvalue: float) -> float:
     """The challenger's gain beyond what it must bring."""
-    least = least_gain(challenger, pvalue < settings.LEVEL)
+    least = least_gain(challenger, pvalue < settings.level)
     # An incumbent that is worse than no fit at all does not lower the bar.
     return moves.gain(incumbent, challenger) - max(incumbent.loss, 0) - least
 
@@ -58,17 +61,19 @@ def _surplus(moves: Moves, incumbent: Fit, challenger: Fit, pvalue: float) -> fl
 def _plane_surplus(moves: Moves, incumbent: Fit, challenger: Fit) -> float:
     """The same for one more linear direction, which takes no search and so needs no test."""
     surplus = _surplus(moves, incumbent, challenger, 0.0)
-    if surplus <= 0 or moves.is_independent or moves.evidence(incumbent).pvalue < settings.LEVEL:
+    if surplus <= 0 or moves.is_independent or moves.evidence(incumbent).pvalue < settings.level:
         return surplus
     # A row is held out while its unit stays in, so noise seems to gain more.
-    luck = least_gain(challenger, True) + (0 if challenger.df is None else challenger.df.mean())
-    return surplus - (moves.design_effect(incumbent) - 1) * luck
+    chance_gain = least_gain(challenger, True) + (
+        0 if challenger.df is None else challenger.df.mean()
+    )
+    return surplus - (moves.design_effect(incumbent) - 1) * chance_gain
 
 
 def _contested(moves: Moves, fit: Fit, larger: Fit, pvalue: float) -> tuple[Fit, float]:
     """The best fit of the smaller dimension, and the larger one's surplus over it."""
     surplus = _surplus(moves, fit, larger, pvalue)
-    doubtful = min(settings.DOUBTFUL_ANGLE, settings.DOUBTFUL_RATIO * larger.angles[0])
+    doubtful = min(settings.doubtful_angle, settings.doubtful_ratio * larger.angles[0])
     if surplus > 0 and larger.angles[-1] > doubtful:
         # The gain may only show that the smaller search had missed its best directions.
         reduced = moves.reduce(larger)
@@ -77,49 +82,74 @@ def _contested(moves: Moves, fit: Fit, larger: Fit, pvalue: float) -> tuple[Fit,
     return fit, surplus
 
 
-def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, gains: list[float]) -> Fit:
+def _one_more(moves: Moves, fit: Fit, evidence: Evidence) -> tuple[Fit, Fit, float]:
+    """The best fits of this dimension and of the next, and the latter's surplus."""
+    larger = moves.extend(fit, evidence)
+    fit, surplus = _contested(moves, fit, larger, evidence.pvalue)
+    if surplus <= 0 and evidence.pvalue < settings.certain_level:
+        larger = moves.improve(larger)  # the smaller fit's link has had many more steps
+        fit, surplus = _contested(moves, fit, larger, evidence.pvalue)
+    return fit, larger, surplus
+
+
+def _paying_curve(moves: Moves, fit: Fit, evidence: Evidence, level: float) -> Fit | None:
+    pvalue = min(evidence.pvalue, evidence.curvature_pvalue)
+    # A link that oscillates shows neither to a linear index nor to the test.
+    is_faint = fit.loss > -2 * settings.clear_gain and level > settings.level
+    if pvalue >= level and not is_faint:
+        return None
+    curved = moves.curve(fit, evidence)
+    return curved if _surplus(moves, fit, curved, pvalue) > 0 else None
+
+
+class History:
+    """The surplus of each direction that was tried, from the second."""
+
+    def __init__(self) -> None:
+        self._surpluses: list[float] = []
+
+    def record(self, q: int, surplus: float) -> None:
+        self._surpluses[q - 2 :] = [surplus]
+
+    def criterion(self, loss: float, q: int) -> Array:
+        """The held-out loss of dimension 0, 1, ..., plus what each had to gain."""
+        first = max(-loss - sum(self._surpluses[: q - 1]), 1e-3) if q else min(-loss, -1e-3)
+        return -np.cumsum([0.0, first, *self._surpluses[:q]])
+
+
+def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, history: History) -> Fit:
     """Add directions while they pay, and at any rate up to `least`.
 
-    A search is made if the test rejects at `level`. The surplus of each direction that is tried,
-    from the second, is noted in `gains`.
+    A search is made if the test rejects at `level`.
     """
     while True:
         fit = moves.settle(fit)
-        is_linear = fit.link.basis.is_linear
+        is_linear, family = fit.link.basis.is_linear, fit.link.family
         if fit.q >= most and not is_linear:
             return fit
-        family = fit.link.family
         has_plane = is_linear and family.has_linear_planes and fit.q < min(most, family.n_functions)
         # Classes' means can span several directions before any curve is called for.
-        if has_plane and fit.loss < -settings.CLEAR_GAIN:
+        if has_plane and fit.loss < -settings.clear_gain:
             larger = moves.extend_linear(fit)
             if (surplus := _plane_surplus(moves, fit, larger)) > 0:
-                gains[fit.q - 1 :], fit = [surplus], larger
+                history.record(larger.q, surplus)
+                fit = larger
                 continue
         evidence = moves.evidence(fit)
-        pvalue = min(evidence.pvalue, evidence.curvature_pvalue)
-        # A link that oscillates shows neither to a linear index nor to the test.
-        is_faint = fit.loss > -2 * settings.CLEAR_GAIN and level > settings.LEVEL
-        if is_linear and (pvalue < level or is_faint):
-            curved = moves.curve(fit, evidence)
-            if _surplus(moves, fit, curved, pvalue) > 0:
-                fit = curved
-                continue
+        if is_linear and (curved := _paying_curve(moves, fit, evidence, level)):
+            fit = curved
+            continue
         is_forced = fit.q < least
         if fit.q >= most or (evidence.pvalue > level and not is_forced):
             return fit
-        larger = moves.extend(fit, evidence)
-        if is_forced and has_plane and (linear := moves.extend_linear(fit)) is not fit:
-            larger = min(larger, linear, key=lambda each: each.loss)
         if is_forced:
+            larger = moves.extend(fit, evidence)
+            if has_plane and (linear := moves.extend_linear(fit)) is not fit:
+                larger = min(larger, linear, key=lambda each: each.loss)
             surplus = _surplus(moves, fit, larger, evidence.pvalue)
         else:
-            fit, surplus = _contested(moves, fit, larger, evidence.pvalue)
-            if surplus <= 0 and evidence.pvalue < settings.CERTAIN_LEVEL:
-                # The smaller fit's link has had many more steps.
-                larger = moves.improve(larger)
-                fit, surplus = _contested(moves, fit, larger, evidence.pvalue)
-        gains[fit.q - 1 :] = [surplus]
+            fit, larger, surplus = _one_more(moves, fit, evidence)
+        history.record(larger.q, surplus)
         if surplus <= 0 and not is_forced:
             return fit
         fit = larger

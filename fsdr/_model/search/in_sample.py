@@ -9,21 +9,25 @@ from scipy.special import betainc
 from ..._core.typing import Array
 from ..._data import Dataset
 from ..._data.sandwich import sum_by
-from .. import settings
 from ..directions import Fit, refine, refit_link
-from ..families.base import Family, Link
+from ..families.base import Family
 from ..families.least_squares import LeastSquares
 from ..prior import Prior
 from ..rows.gaps import GapWeights
+from ..rows.reading import ModelRows
 from ..rows.sample import Sample
+from ..settings import Schedule, settings
 from ..terms.bumps import Basis, detail_for
-from ..terms.products import gram
-from .residual_test import BUCKETS, Evidence, ResidualSums, buckets_of
+from ..terms.products import gram, linear_values
+from .residual_test import BUCKETS, Evidence, ResidualSums
 from .starts import peak_start, smooth_starts
 
 
-def search_rows(rank: int) -> int:
-    return max(settings.SEARCH_ROWS, settings.SEARCH_ROWS_PER_COLUMN * rank)
+def search_rows(sample: Sample) -> int:
+    """The rows on which a first search runs."""
+    for_columns = settings.search_rows_per_column * sample.Z.shape[1]
+    for_levels = settings.search_rows_per_level * sample.columns.n_levels
+    return max(settings.search_rows, for_columns, for_levels)
 
 
 def lowest(*fits: Fit) -> Fit:
@@ -42,9 +46,9 @@ class InSample:
         return not self.heeds_units or self.sample.units is None
 
     @property
-    def _is_large(self) -> bool:
+    def is_large(self) -> bool:
         """Whether a part of these rows has been searched already."""
-        return len(self.sample.w) > 1.5 * search_rows(self.sample.Z.shape[1])
+        return len(self.sample.w) > 1.5 * search_rows(self.sample)
 
     @cached_property
     def _emphasised(self) -> Array:
@@ -59,31 +63,27 @@ class InSample:
         T = self._emphasised[:, : None if self.families[0].has_linear_planes else 1]
         return np.linalg.svd(gram(self.sample.Z, T, self.sample.w), full_matrices=False)[0]
 
-    def whitened(self, B: Array) -> Array:
-        return self.sample.reading.root.T @ B
-
-    def loadings(self, directions: Array) -> Array:
-        """From whitened directions, made orthonormal in order."""
-        return self.sample.reading.matrix @ np.linalg.qr(directions)[0]
-
     def _is_near(self, A: Array, B: Array) -> bool:
-        cosines = np.linalg.svd(self.whitened(A).T @ self.whitened(B), compute_uv=False)
-        return bool(cosines[-1] > settings.SAME_OPTIMUM)
+        cosines = A.T @ self.sample.covariance_with(B)
+        least = (
+            abs(cosines.item()) if len(cosines) == 1 else np.linalg.svd(cosines, False, False)[-1]
+        )
+        return bool(least > settings.same_optimum)
 
-    def _residuals(self, fit: Fit) -> Array:
-        sample, link = self.sample, fit.link
-        terms = link.basis.at(fit.indices(sample))
-        # In sample, or the residuals would keep what the directions have explained.
-        derivatives = link.family.derivatives(link(sample.X @ fit.B), sample.encoded(link.family))
-        residuals = link.family.residuals(derivatives)
-        return residuals - (terms @ link.basis.mean_coef(terms, residuals.T, sample.w)).T
+    def _residuals(self, fit: Fit) -> tuple[Array, Array]:
+        """With the indices. Both are in sample, or they would keep what B has explained."""
+        sample, link, z = self.sample, fit.link, self.sample.columns.times(fit.B)
+        derivatives = link.family.derivatives(link(z), sample.encoded(link.family))
+        residuals, terms = link.family.residuals(derivatives), link.basis.at(fit.indices(sample))
+        means = link.basis.mean_coef(terms, residuals.T, sample.w)
+        return residuals - linear_values(terms, None, means.T), z
 
     def design_effect(self, fit: Fit) -> float:
         """By how much the units inflate the variance of the residuals' products with X."""
         sample, Z = self.sample, self.sample.Z
         assert sample.units is not None
         between = within = 1e-300
-        for residuals in self._residuals(fit) * sample.w:
+        for residuals in self._residuals(fit)[0] * sample.w:
             scores = Z * residuals[:, None]
             between += np.square(sum_by(sample.units, scores)[1]).sum()
             within += np.square(scores).sum()
@@ -93,15 +93,14 @@ class InSample:
         """Test what a fit leaves of y, or y itself."""
         sample, w = self.sample, self.sample.w
         if fit is None:
-            residuals, axes = self._emphasised.T, np.empty((sample.Z.shape[1], 0))
-            residuals = residuals[sample.targets.emphasis >= 0.5]
+            residuals, z = self._emphasised.T[sample.targets.emphasis >= 0.5], sample.X[:, :0]
+            span = np.empty((len(sample.reading.layout.encoded), 0))
         else:
-            residuals, axes = self._residuals(fit), self.whitened(fit.B)
-        buckets = buckets_of(None, np.arange(len(w)))
-        if not self.is_independent:
-            buckets = sample.unit_codes % BUCKETS
-        sums = ResidualSums.of(residuals, sample.Z, sample.X, axes, w, buckets)
-        return sums.evidence(sample.reading.root)
+            (residuals, z), span = self._residuals(fit), sample.covariance_with(fit.B)
+        buckets = np.arange(len(w)) if self.is_independent else sample.unit_codes
+        rows = ModelRows(sample.X, sample.columns, sample.y, w, sample.outlying)
+        sums = ResidualSums.of(residuals, sample.reading, rows, z, span, buckets % BUCKETS)
+        return sums.evidence(sample.reading)
 
     def trend_pvalue(self) -> float:
         """The F test of a linear regression of y's leading feature on all the columns."""
@@ -126,43 +125,29 @@ class InSample:
     def reduce(self, fit: Fit) -> Fit:
         """The fit without its weakest direction."""
         turn = fit.axes[:, :-1]
-        rough = Fit(fit.B @ turn, fit.link, Prior.flat((fit.q - 1, len(fit.B))), fit.offset @ turn)
+        rough = Fit.start(self.sample, fit.B @ turn, fit.link, fit.turned_shift(turn))
         return self._zoomed(self.polish(rough, fit))
-
-    def laid_out(
-        self,
-        link: Link,
-        z: Array,
-        values: Array,
-        detail: Array | None,
-        is_linear: bool = False,
-        zoom: float = 1,
-    ) -> Link:
-        q, n = z.shape[1], self.sample.n
-        basis = (
-            Basis.linear(q)
-            if is_linear
-            else Basis.curved(z, n, detail, int(zoom * link.family.most_terms(q, n)), zoom)
-        )
-        return link.moved_to(basis, z, values, self.sample.w)
 
     def relaid(
         self, fit: Fit, source: Fit | None = None, is_linear: bool = False, zoom: float = 1
     ) -> Fit:
         """Turn to the principal axes and lay the bumps out again, keeping `source`'s link."""
-        source, turn, detail = source or fit, fit.axes, detail_for(fit.angles)
-        z = fit.indices(self.sample) @ turn
-        values = source.link(source.indices(self.sample))
-        link = self.laid_out(source.link, z, values, detail, is_linear, zoom)
-        offset = fit.offset @ turn if np.any(fit.offset) else 0.0
-        return Fit(fit.B @ turn, link, fit.prior.turned(turn), offset)
+        sample, turn, link = self.sample, fit.axes, (source or fit).link
+        z = fit.indices(sample)
+        values, z = link(source.indices(sample) if source else z), np.dot(turn.T, z.T).T
+        basis = Basis.linear(fit.q)
+        if not is_linear:
+            most = int(zoom * link.family.most_terms(fit.q, sample.n))
+            basis = Basis.curved(z, sample.n, detail_for(fit.angles), most, zoom)
+        link = link.moved_to(basis, z, values, sample.w)
+        return Fit(fit.B @ turn, link, fit.prior.turned(turn), fit.turned_shift(turn))
 
     def polish(self, rough: Fit, source: Fit) -> Fit:
         """Refine rough directions under the family of `source`, laying out the bumps twice."""
-        if self._is_large or rough.q > settings.RACED_DIMENSION:
-            return refine(self.sample, self.relaid(rough, source), settings.DIRECT)
-        fit = refine(self.sample, self.relaid(rough, source), settings.ROUGH)
-        return refine(self.sample, self.relaid(fit), settings.TRIAL)
+        if self.is_large or rough.q > settings.raced_dimension:
+            return refine(self.sample, self.relaid(rough, source), settings.direct_steps)
+        fit = refine(self.sample, self.relaid(rough, source), settings.rough_steps)
+        return refine(self.sample, self.relaid(fit), settings.trial_steps)
 
     def race(self, starts: list[Array], incumbent: Fit) -> Fit:
         """Give every start a few least-squares steps, and the best one the rest."""
@@ -171,25 +156,32 @@ class InSample:
             w = sample.w / (incumbent.squares[1] + np.median(incumbent.squares[1]))
             sample = sample.reweighted(w * (sample.n / w.sum()))
         family = LeastSquares.of(sample.targets, learns=False)
-        is_wide = sample.n < 30 * sample.X.shape[1]
-        heat = settings.HEAT._replace(holds_out=is_wide)
-        for B in map(self.loadings, starts):
+        is_crowded = sample.n < 30 * len(incumbent.B)  # so that the loadings need shrinking
+        pools = sample.reading.pools if is_crowded else ()
+        for B in starts:
             if not any(self._is_near(B, fit.B) for fit in fits):
-                link = family.start(Basis.curved(sample.X @ B, sample.n, most=settings.RACED_TERMS))
-                fits.append(refine(sample, Fit(B, link, Prior.flat(B.T.shape, is_wide)), heat))
-        best = lowest(*fits)
-        if best.error > 2 * settings.FINAL.tolerance:
-            best = refine(sample, self.relaid(best), settings.FINAL._replace(holds_out=is_wide))
-        return best
+                basis = Basis.curved(sample.columns.times(B), sample.n, most=settings.raced_terms)
+                start = Fit(B, family.start(basis), Prior.flat(pools, *B.T.shape))
+                fits.append(
+                    refine(sample, start, settings.race_steps._replace(holds_out=is_crowded))
+                )
+        best, steps = lowest(*fits), settings.winner_steps._replace(holds_out=is_crowded)
+        if best.error > 2 * steps.tolerance:
+            best = refine(sample, self.relaid(best), steps)
+        return (
+            best
+            if is_crowded
+            else replace(best, prior=Prior.flat(sample.reading.pools, *best.B.T.shape))
+        )
 
-    def _linear(self, family: Family, B: Array, schedule: settings.Schedule | None = None) -> Fit:
-        start = Fit(B, family.start(Basis.linear(B.shape[1])), Prior.flat(B.T.shape))
-        return refine(self.sample, start, schedule or settings.LINEAR)
+    def _linear(self, family: Family, B: Array, schedule: Schedule | None = None) -> Fit:
+        start = Fit.start(self.sample, B, family.start(Basis.linear(B.shape[1])))
+        return refine(self.sample, start, schedule or settings.linear_steps)
 
     def first(self) -> Fit:
         """The incumbent: one index and a linear link."""
         family = self.families[0]
-        B = self.loadings(self._linear_starts[:, :1])
+        B = self.sample.from_whitened(self._linear_starts[:, :1])
         return self.settle(self._planes(B) if family.has_linear_planes else self._linear(family, B))
 
     def _planes(self, B: Array) -> Fit:
@@ -198,18 +190,17 @@ class InSample:
         Where classes barely overlap, a likelihood rests on a few rows, and squares on all.
         """
         sample, q = self.sample, B.shape[1]
-        fisher = self._linear(LeastSquares.of(sample.targets), B, settings.TRIAL)
+        fisher = self._linear(LeastSquares.of(sample.targets), B, settings.trial_steps)
         link = self.families[0].start(Basis.linear(q))
         fisher = refit_link(sample, replace(fisher, link=link), 2)
-        return lowest(
-            fisher, refine(sample, replace(fisher, prior=Prior.flat(B.T.shape)), settings.TRIAL)
-        )
+        start = Fit.start(sample, fisher.B, fisher.link, fisher.loo_shift)
+        return lowest(fisher, refine(sample, start, settings.trial_steps))
 
     def plain(self, fit: Fit) -> Fit | None:
         """Least squares on y's own scale, unless the linear fit describes y better."""
         family = self.families[0].plain_rival
         plain = family and self._linear(family, fit.B)
-        return plain if plain and plain.loss < fit.loss + settings.SLACK else None
+        return plain if plain and plain.loss < fit.loss + settings.slack else None
 
     def _weigh_gaps(self, fit: Fit, tolerance: float) -> Fit:
         sample, missing = self._unblurred, self._unblurred.block.missing
@@ -218,23 +209,23 @@ class InSample:
         missing, weights = missing[sample.positions], self.sample.w / sample.w
         for _ in range(3):
             values, vectors = np.linalg.eigh(fit.information / self.sample.n)
-            directions = sample.reading.to_original(fit.B @ vectors * np.sqrt(np.abs(values)))
-            gaps = GapWeights(sample.encoding, directions, tolerance).calibrated(missing)
+            directions = sample.reading.to_original(fit.B @ vectors * np.sqrt(np.abs(values)))[0]
+            gaps = GapWeights(sample.reading.encoding, directions, tolerance).calibrated(missing)
             earlier, weights = weights, gaps(missing)
             if np.abs(weights - earlier).mean() < 0.01:
                 break
             reading = replace(sample.reading, gaps=gaps)
             self.sample = replace(sample.reweighted(sample.w * weights), reading=reading)
-            fit = refine(self.sample, fit, settings.TRIAL)
+            fit = refine(self.sample, fit, settings.trial_steps)
         return fit
 
     def settle(self, fit: Fit) -> Fit:
-        return self._weigh_gaps(fit, settings.GAP_TOLERANCE / self._unblurred.n**0.5)
+        return self._weigh_gaps(fit, settings.gap_tolerance / self._unblurred.n**0.5)
 
     def conclude(self, fit: Fit) -> Fit:
         """With the choices made, let the rows with gaps count, and fit the link at the final B."""
         strict, loss = self.sample, fit.loss
-        fit = self._weigh_gaps(fit, min(1, 4 * settings.GAP_TOLERANCE / self._unblurred.n**0.5))
+        fit = self._weigh_gaps(fit, min(1, 4 * settings.gap_tolerance / self._unblurred.n**0.5))
         self.sample = strict
         return replace(refit_link(self.sample, fit), loss=loss)
 
@@ -247,39 +238,41 @@ class InSample:
             or self.sample.outlying.count < 2
         ):
             return fit.B
-        inflation = data.whitening.scale[reading.columns] / reading.scale
-        is_harmful = (fit.sizes < 9) & (inflation > 100)
+        layout, inflation = reading.layout, np.zeros(len(fit.B))
+        inflation[layout.loadings] = data.whitening.scale[layout.used] / layout.scale
+        is_harmful = (fit.z_squared < 9) & (inflation > 100)
         return fit.B if is_harmful.all() else fit.B * ~is_harmful[:, None]
 
     def curve(self, fit: Fit, evidence: Evidence) -> Fit:
         """The best fit of the same dimension with a curved link."""
-        if fit.q > 1 or (self._is_large and fit.angles[0] < settings.DOUBTFUL_ANGLE):
+        if fit.q > 1 or (self.is_large and fit.angles[0] < settings.doubtful_angle):
             return self.polish(fit, fit)
         peaks = peak_start(self.sample, self.sample.T[:, 0])
-        starts = [self.whitened(fit.B), *self._starts, evidence.directions, peaks]
-        rough = self.race([start[:, :1] for start in starts], fit)
+        tested = self.sample.normalised(evidence.directions[:, :1])[0]
+        *smooth, peak = (self.sample.from_whitened(each[:, :1]) for each in [*self._starts, peaks])
+        rough = self.race([fit.B, *smooth, tested, peak], fit)
         return self.polish(
             fit if self._is_near(rough.B, fit.B) and fit.angles[0] < 0.1 else rough, fit
         )
 
     def extend_linear(self, fit: Fit) -> Fit:
         """A linear fit with one more direction, from the leading ones of the classes' means."""
-        return self._planes(self.loadings(self._linear_starts[:, : fit.q + 1]))
+        return self._planes(self.sample.from_whitened(self._linear_starts[:, : fit.q + 1]))
 
     def extend(self, fit: Fit, evidence: Evidence) -> Fit:
         """The best fit with one more direction."""
-        known, q = self.whitened(fit.B @ fit.axes), fit.q + 1
-        starts = [np.column_stack([known, direction]) for direction in evidence.directions.T]
-        if q > settings.RACED_DIMENSION or self._is_large:
-            B = self.loadings(starts[0])
-            return self.polish(Fit(B, fit.link, Prior.flat(B.T.shape)), fit)
-        return self.polish(self.race(starts + [start[:, :q] for start in self._starts], fit), fit)
+        sample, known, q = self.sample, fit.B @ fit.axes, fit.q + 1
+        starts = [sample.appended(known, direction) for direction in evidence.directions.T]
+        if q > settings.raced_dimension or self.is_large:
+            return self.polish(Fit.start(sample, starts[0], fit.link), fit)
+        starts += [sample.from_whitened(each[:, :q]) for each in self._starts if each.shape[1] >= q]
+        return self.polish(self.race(starts, fit), fit)
 
     def adopt(self, fit: Fit, is_carried: bool = True) -> Fit:
         """Refine a fit on a fresh layout, by default one that comes from fewer rows."""
-        fit = replace(fit, offset=0.0) if is_carried else fit
+        fit = replace(fit, loo_shift=None) if is_carried else fit
         start = self.relaid(fit, is_linear=fit.link.basis.is_linear)
-        return refine(self.sample, start, settings.TRIAL)
+        return refine(self.sample, start, settings.trial_steps)
 
     def improve(self, fit: Fit) -> Fit:
         return self._zoomed(lowest(fit, self.adopt(fit, is_carried=False)))
@@ -288,7 +281,7 @@ class InSample:
         """Try finer bumps, if the finest are in use."""
         if fit.q > 2 or not fit.link.is_rough:
             return fit
-        finer = refine(self.sample, self.relaid(fit, zoom=settings.ZOOM), settings.TRIAL)
+        finer = refine(self.sample, self.relaid(fit, zoom=settings.zoom), settings.trial_steps)
         return finer if self.gain(fit, finer) > 0 else fit
 
     def finish(self, fit: Fit) -> Fit:
@@ -301,14 +294,14 @@ class InSample:
                 if not basis.is_linear:
                     basis = Basis.curved(z, sample.n, None, family.most_terms(fit.q, sample.n))
                 trial = refit_link(sample, replace(fit, link=family.start(basis)), 2)
-                if trial.loss < fit.loss + settings.RIVAL_HEAD_START:
+                if trial.loss < fit.loss + settings.rival_head_start:
                     fit = lowest(fit, self.adopt(trial, is_carried=False))
         fit = self._zoomed(fit)
-        if fit.error > settings.FINISH.tolerance:
-            finished = refine(sample, fit, settings.FINISH)
+        if fit.error > settings.final_steps.tolerance:
+            finished = refine(sample, fit, settings.final_steps)
             fit = (
                 finished
-                if finished.loss < fit.loss + settings.LEAST_GAIN
+                if finished.loss < fit.loss + settings.least_gain
                 else replace(fit, error=0.0)
             )
         return fit

@@ -5,26 +5,29 @@ units. Under the null the buckets' sums agree only by chance, whatever the desig
 the fit searched. Everything is a sum over blocks of rows.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc, stdtr
 
+from ..._backend import kernels
 from ..._core.typing import Array
 from ..._data.reading.rows import scramble
-from ..terms.products import gram
+from ..rows.reading import ModelRows, Reading
+from ..terms.columns import Columns
+from ..terms.products import gram, level_sums, project
 
 BUCKETS = 64
 PRODUCT_COLUMNS = 128  # the bank of products uses no more
 PRODUCT_CELLS = 1 << 18  # beyond this, it uses fewer buckets
+FEW_BUCKETS = 16
 INDEX_KNOTS = np.array([-1.5, -0.5, 0.5, 1.5])
 
 
 class Evidence(NamedTuple):
     pvalue: float  # that no further direction is needed
     curvature_pvalue: float  # that no other function of the indices is needed
-    directions: Array  # (rank, some) in whitened coordinates, the most promising first
+    directions: Array  # (p, some) loadings, the most promising first
 
 
 def buckets_of(units: Array | None, positions: Array) -> Array:
@@ -33,27 +36,39 @@ def buckets_of(units: Array | None, positions: Array) -> Array:
     return (scramble(units, 0) % np.uint64(BUCKETS)).astype(np.intp)
 
 
-def _segments(buckets: Array) -> tuple[Array, Array, Array]:
+def _by_bucket(buckets: Array) -> tuple[Array, Array, Array]:
     """Rows in segments of one length, each within a bucket: the rows, a mask, and the buckets."""
     n, counts = len(buckets), np.bincount(buckets, minlength=BUCKETS)
     length = -(-n // BUCKETS)
     owner = np.arange(BUCKETS).repeat(-(-counts // length))
     first = owner.searchsorted(owner)
     offsets = (np.arange(len(owner)) - first)[:, None] * length + np.arange(length)
-    starts = counts.cumsum() - counts
-    rows = (
-        buckets.astype(np.uint8)
-        .argsort(kind="stable")
-        .take(starts[owner, None] + offsets, mode="clip")
+    starts, order = counts.cumsum() - counts, buckets.astype(np.uint8).argsort(kind="stable")
+    return (
+        order.take(starts[owner, None] + offsets, mode="clip"),
+        offsets < counts[owner, None],
+        owner,
     )
-    return rows, offsets < counts[owner, None], owner
 
 
-def _by_bucket(sums: Array, owner: Array, count: int) -> Array:
+def _merged(sums: Array, owner: Array, count: int) -> Array:
+    """From a sum for each segment to one for each of `count` buckets."""
     if len(owner) == count and (owner == np.arange(count)).all():
         return sums
     members = 1.0 * (owner % count == np.arange(count)[:, None])
     return (members @ sums.reshape(len(sums), -1)).reshape(count, *sums.shape[1:])
+
+
+def _level_sums(columns: Columns, values: Array, w: Array, buckets: Array) -> Array:
+    """The weight (1, buckets, levels) and the weighted (c, n) values, in each level and bucket."""
+    assert columns.codes is not None
+    cells, size = (
+        columns.codes + (buckets % FEW_BUCKETS * columns.n_levels)[:, None],
+        FEW_BUCKETS * columns.n_levels,
+    )
+    found = (level_sums(values.T, each[:, None], w[None], w[None], size, 0) for each in cells.T)
+    sums = sum(np.vstack([totals, mixed[0].T]) for _, totals, mixed, _ in found)
+    return np.reshape(sums, (-1, FEW_BUCKETS, columns.n_levels))
 
 
 def _agreement(sums: Array) -> float:
@@ -69,56 +84,82 @@ def _agreement(sums: Array) -> float:
     return float(chdtrc(df, max(df + products.sum() * (2 * df) ** 0.5, 0)))
 
 
-@dataclass(frozen=True)
-class ResidualSums:
-    """Each bucket's sums of residuals times features; adding two merges them."""
+class ResidualSums(NamedTuple):
+    """Each bucket's sums of residuals times features. Those of two blocks add."""
 
     plain: Array  # (buckets, r, features): 1, the indices' bumps, the rest of Z, columns' curves
     crossed: Array  # (buckets, r, q, rank): each index times the rest of Z
     products: Array  # (r, fewer buckets, d, d) of the rest of Z
     squares: Array  # (r,) of the residuals
     means: Array  # of the plain features, and then of the products, times the total weight
-
-    def __add__(self, other: "ResidualSums") -> "ResidualSums":
-        return ResidualSums(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+    levels: Array | None  # as `_level_sums` gives them, if some levels are not among X's columns
 
     @classmethod
     def of(
-        cls, residuals: Array, Z: Array, X: Array, axes: Array, w: Array, buckets: Array
+        cls,
+        residuals: Array,
+        reading: Reading,
+        rows: ModelRows,
+        z: Array,
+        span: Array,
+        buckets: Array,
     ) -> "ResidualSums":
-        """From (r, n) residuals, and the fit's orthonormal axes (rank, q) in Z."""
-        (n, rank), q = Z.shape, axes.shape[1]
-        z = Z @ axes
-        rest = Z - z @ axes.T
+        """From (r, n) residuals, the indices z, and their covariance `span` with the loadings' columns."""
+        q, r, rank = z.shape[1], len(residuals), reading.matrix.shape[1]
+        levels = None
+        if reading.layout.n_uncommon:
+            leading = residuals[:2]
+            values = np.concatenate([leading, *(leading * np.tanh(each / 2) for each in z.T[:2])])
+            levels = _level_sums(rows.columns, values, rows.w, buckets)
+        segments, mask, owner = _by_bucket(buckets)
+        order, shape = segments.ravel(), (*segments.shape, -1)
+        z, w = z[order], rows.w[order] * mask.ravel()
+        own = rows.X[order] - z @ (span[reading.layout.loadings] * reading.units).T
+        rest = project(own, None, reading.matrix)
         # Bounded, so that a few rows in the tails cannot decide.
         rest /= np.sqrt(1 + np.einsum("ij,ij->i", rest, rest) / (2 * rank))[:, None]
-        gaps = z[:, :, None] - INDEX_KNOTS
+        gaps = z.T[:, None] - INDEX_KNOTS[:, None]
+        waves = kernels().waves(z, 3 * np.eye(q))
         curves = np.concatenate(
-            [np.exp(-gaps * gaps).reshape(n, -1), np.cos(3 * z), np.sin(3 * z)], axis=1
-        )
-        own = X - z @ ((z.T * w) @ X / max(w.sum(), 1e-300)) if q else X
-        features = np.concatenate([np.ones((n, 1)), curves, rest, own, 1 / (1 + own * own)], axis=1)
-        rows, mask, owner = _segments(buckets)
-        weighted = (residuals * w).T[rows] * mask[:, :, None]
-        r, d, rest_rows = len(residuals), min(rank, PRODUCT_COLUMNS), rest[rows]
-        plain = _by_bucket(gram(weighted, features[rows]), owner, BUCKETS)
-        along = weighted[:, :, :, None] * np.tanh(z / 2)[rows][:, :, None]
-        crossed = gram(along.reshape(*rows.shape, r * q), rest_rows).reshape(len(rows), r, q, rank)
-        count = BUCKETS if r * d * d * BUCKETS <= PRODUCT_CELLS else 16
-        leading = rest_rows[:, :, :d]
+            [np.ones((1, len(w))), np.exp(-gaps * gaps).reshape(-1, len(w)), waves.T]
+        ).T
+        # The first column gives the features' means.
+        weighted = np.concatenate([w[None], residuals[:, order] * w]).T.reshape(shape).copy()
+        features = curves, rest, own, 1 / (1 + own * own)
+        plain = np.concatenate([gram(weighted, each.reshape(shape)) for each in features], axis=2)
+        along = weighted[:, :, 1:, None] * np.tanh(z / 2).reshape(*segments.shape, 1, q)
+        crossed = gram(along.reshape(*segments.shape, r * q), rest.reshape(shape))
+        d = min(rank, PRODUCT_COLUMNS)
+        count = BUCKETS if r * d * d * BUCKETS <= PRODUCT_CELLS else FEW_BUCKETS
+        few = rest[:, :d]
+        leading = few.reshape(shape)
         products = [
-            _by_bucket(gram(leading, leading, weighted[:, :, j]), owner, count) for j in range(r)
+            _merged(gram(leading, leading, weighted[:, :, 1 + j]), owner, count) for j in range(r)
         ]
-        means = np.concatenate([w @ features, gram(rest[:, :d], rest[:, :d], w).ravel()])
         return cls(
-            plain, _by_bucket(crossed, owner, BUCKETS), np.array(products), residuals**2 @ w, means
+            _merged(plain[:, 1:], owner, BUCKETS),
+            _merged(crossed.reshape(len(owner), r, q, rank), owner, BUCKETS),
+            np.array(products),
+            residuals**2 @ rows.w,
+            np.append(plain[:, 0].sum(axis=0), gram(few, few, w)),
+            levels,
         )
 
-    def evidence(self, columns: Array) -> Evidence:
-        """`columns` (p, rank) gives X's columns from Z."""
-        (r, count, d, _), (q, rank), p = self.products.shape, self.crossed.shape[2:], len(columns)
+    def _level_banks(self) -> list[Array]:
+        """(buckets, c, levels) sums, standardised: the first residual's, and then the others."""
+        if self.levels is None:
+            return []
+        weights, sums = self.levels[0].sum(axis=0), self.levels[1:]
+        sums = (sums - sums[:, :, :1] * (weights / weights[0])) / np.sqrt(weights + 1e-300)
+        sums /= np.sqrt(np.einsum("cbl,cbl->c", sums, sums) + 1e-300)[:, None, None]
+        return [bank.swapaxes(0, 1) for bank in (sums[:1], sums[1:]) if bank.size]
+
+    def evidence(self, reading: Reading) -> Evidence:
+        (r, count, d, _), (q, rank), p = (
+            self.products.shape,
+            self.crossed.shape[2:],
+            len(reading.root),
+        )
         scale, width = 1 / np.sqrt(self.squares + 1e-300), self.plain.shape[2]
         means, totals = self.means / self.means[0], self.plain[:, :, :1] * scale[:, None]
         plain = self.plain * scale[:, None] - totals * means[:width]
@@ -127,25 +168,36 @@ class ResidualSums:
         products = self.products * scale[:, None, None, None] - totals * means[width:].reshape(d, d)
         crossed = self.crossed * scale[:, None, None]
         banks = [linear[:, :1], linear[:, 1:], crossed, products[0], products[1:].swapaxes(0, 1)]
-        banks = [bank for bank in banks if bank.size]
-        pvalues = [_agreement(bank) for bank in banks]
+        banks, of_levels = [bank for bank in banks if bank.size], self._level_banks()
+        pvalues = [_agreement(bank) for bank in banks + of_levels]
         # One column's effect among many is best seen on its own.
         sums, squares = own.sum(axis=0), np.einsum("brj,brj->rj", own, own)
         used = max(int(np.count_nonzero(self.plain[:, 0, 0])), 2)
         shares = np.minimum(sums * sums / (used * squares + 1e-300), 1 - 1e-12)
         alone = 2 * stdtr(used - 1, -np.sqrt((used - 1) * shares / (1 - shares)))
-        best = int(alone.argmin())
         pvalues.append(alone.size * alone.min())
         pvalue = min(pvalues) * len(pvalues)
         if not q:  # a trend in y is likelier than anything else, and has two thirds of the level
             pvalue = 3 * min(pvalue, pvalues[0], p * alone[0, :p].min())
-        directions = []
-        for k in np.argsort(pvalues, kind="stable")[:2]:
-            direction = columns[best % p]
-            if k < len(banks):
-                total = banks[k].sum(axis=0).reshape(-1, banks[k].shape[-1])
-                direction = np.zeros(rank)
-                direction[: total.shape[1]] = np.linalg.eigh(total.T @ total)[1][:, -1]
-            directions.append(direction)
+
+        def direction(k: int) -> Array:
+            if len(banks) <= k < len(pvalues) - 1:
+                assert self.levels is not None
+                effects = _leading_axis(of_levels[k - len(banks)]) / np.sqrt(
+                    self.levels[0].sum(axis=0) + 1
+                )
+                return np.append(np.zeros(reading.layout.n_numbers), effects)
+            axis = _leading_axis(banks[k]) if k < len(banks) else reading.root[alone.argmin() % p]
+            return reading.loadings(reading.matrix[:, : len(axis)] @ axis[:, None])[:, 0]
+
+        directions = np.transpose([direction(k) for k in np.argsort(pvalues, kind="stable")[:2]])
         curvature = min(_agreement(curves[:, :1]), _agreement(curves[:, 1:])) * 2 if q else 1.0
-        return Evidence(pvalue, curvature, np.array(directions).T)
+        return Evidence(pvalue, curvature, directions)
+
+
+def _leading_axis(bank: Array) -> Array:
+    """The direction along the last axis in which the sum over the buckets is largest."""
+    total = bank.sum(axis=0).reshape(-1, bank.shape[-1])
+    if len(total) < total.shape[1]:
+        return np.linalg.eigh(total @ total.T)[1][:, -1] @ total + 1e-100
+    return np.linalg.eigh(total.T @ total)[1][:, -1]

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..._backend import kernels
 from ..._core.typing import Array
-from .products import bumps, gram, times
+from ..settings import settings
+from .products import gram, inverse_root, link_terms
 
 # The widths of the coarse, medium and fine bumps and their numbers for 500 rows, by dimension.
 _SCALES = {
@@ -19,28 +20,16 @@ _SCALES = {
     2: ((3.5, 8), (1.25, 18), (0.52, 42)),
     3: ((3.5, 14), (1.6, 26), (0.9, 30)),
 }
-# With several indices, the leading one also gets fine bumps of its own.
-_LEADING_WIDTH, _LEADING_COUNT = 0.35, 14
-_LATTICE_WIDTH = 0.8  # the narrowest bump, in steps of the lattice
-_LEAST_RANGE = 0.1  # of nine tenths of the rows. With less, an index is a rare flag and is linear
+_LEADING_WIDTH = 0.35  # of the bumps along the leading index alone
 _CANDIDATE_CENTRES = 2_000
 _JITTER = 1e-3  # keeps the prior of wide, overlapping bumps well conditioned
 # The groups of terms: constant, linear, coarse, medium, the leading index's, and fine.
 FIRST_STRENGTHS = np.array([1e-6, 1e-3, 0.02, 0.3, 2.0, 2.0])
-# The evidence that a group needs beyond the marginal likelihood's, in degrees of freedom.
-_RELUCTANCE = np.array([0, 0, 1.5, 1.5, 1.5, 1.5])
 
 
 def _squash(z: Array) -> Array:
     """Pull in the tails, where no bump would reach."""
     return 2 * np.arcsinh(z / 2)
-
-
-def inverse_root(matrix: Array) -> Array:
-    """R with R.T @ R the inverse of a penalised Gram matrix, or of each in a stack."""
-    size = matrix.shape[-1]
-    matrix.reshape(-1, size * size)[:, :: size + 1] *= 1 + 1e-11  # against rounding
-    return kernels().inverse_root(matrix)
 
 
 def detail_for(angles: Array) -> Array:
@@ -93,7 +82,7 @@ class Basis:
         ]
         if q > 1:
             leading = np.eye(q)[0]
-            along = _centres(t[:, :1], int(_LEADING_COUNT * growth)) * leading
+            along = _centres(t[:, :1], int(settings.leading_bumps * growth)) * leading
             groups[2] = along, leading * (max(1, growth) / _LEADING_WIDTH) ** 2
         sizes = [1, q] + [len(centres) for centres, _ in groups]
         centres = np.concatenate([np.zeros((1 + q, q))] + [centres for centres, _ in groups])
@@ -101,8 +90,8 @@ class Basis:
         # Where the indices fall on a lattice, narrower bumps would only tell its points apart.
         gaps = np.diff(np.sort(t.T)[:, len(t) // 20 : len(t) - len(t) // 20])
         step = (gaps * gaps).sum(axis=1) / (gaps.sum(axis=1) + 1e-12)
-        precisions = np.minimum(precisions, 1 / (_LATTICE_WIDTH * step + 1e-3) ** 2)
-        precisions *= gaps.sum(axis=1) > _LEAST_RANGE
+        precisions = np.minimum(precisions, 1 / (settings.lattice_width * step + 1e-3) ** 2)
+        precisions *= gaps.sum(axis=1) > settings.least_range
         group = np.arange(len(sizes)).repeat(sizes)[: max(most, 1 + q)]
         return Basis(centres[: len(group)], precisions[group], group)
 
@@ -116,7 +105,7 @@ class Basis:
     @cached_property
     def roughness(self) -> Array:
         """The prior's precision at unit strengths: the kernel between the centres of a group."""
-        roughness = bumps(self.centres, self.centres, self.precisions)
+        roughness = link_terms(2 * np.sinh(self.centres.T / 2), self.centres, self.precisions)
         roughness *= self.group == self.group[:, None]
         plain = 1 + self.centres.shape[1]
         roughness[:plain, :plain] = np.eye(plain)
@@ -124,79 +113,31 @@ class Basis:
         return roughness
 
     @cached_property
-    def _members(self) -> Array:
+    def members(self) -> Array:
+        """(m, groups): which group each term is in."""
         return np.eye(len(FIRST_STRENGTHS))[self.group]
+
+    @cached_property
+    def smooth(self) -> "Basis":
+        """The leading terms, without the fine bumps."""
+        m = int(self.group.searchsorted(3, "right"))
+        smooth = Basis(self.centres[:m], self.precisions[:m], self.group[:m])
+        vars(smooth)["roughness"] = self.roughness[:m, :m]
+        return smooth
 
     @cached_property
     def _first_penalty(self) -> Array:
         return self.penalty(FIRST_STRENGTHS)
 
-    def at(self, z: Array) -> Array:
-        """The terms at some rows' indices: (n, q) -> (n, m)."""
-        if self.is_linear:
-            terms = np.ones((len(z), len(self)))
-        else:
-            terms = bumps(_squash(z), self.centres, self.precisions)
-        terms[:, 1 : 1 + z.shape[1]] = z
-        return terms
-
-    def slopes(self, terms: Array, coef: Array) -> Array:
-        """Derivatives of the k functions `terms @ coef.T` along each index, as (q, k, n)."""
-        (n, m), q, k = terms.shape, self.centres.shape[1], len(coef)
-        linear = coef.T[1 : 1 + q, :, None]
-        if self.is_linear:
-            return linear.repeat(n, axis=2)
-        rates = self.precisions.T[:, None] * coef
-        moments = np.concatenate([rates * self.centres.T[:, None], rates]).reshape(-1, m)
-        pulls, sums = np.ascontiguousarray(times(terms, moments.T).T).reshape(2, q, k, n)
-        half = terms.T[1 : 1 + q, None] / 2
-        pulls -= sums * (2 * np.arcsinh(half))
-        pulls /= np.sqrt(1 + half * half)
-        pulls += linear
-        return pulls
+    def at(self, z: Array, columns: Array | None = None) -> Array:
+        """The terms at some rows' indices, (n, q) -> (n, m), followed by any other columns."""
+        return link_terms(z.T, self.centres, self.precisions, columns)
 
     def penalty(self, strengths: Array) -> Array:
-        """The penalty matrix, or one for each row of `strengths`."""
-        return self.roughness * strengths[..., None, self.group]
+        return self.roughness * strengths[self.group]
 
-    def regress(self, squares: Array, cross: Array, weight: float = 1.0) -> Array:
-        """Coefficients (m, k) under the first penalties, for rows of this typical weight."""
-        root = inverse_root(squares + weight * self._first_penalty)
-        return root.T @ (root @ cross)
-
-    def mean_coef(self, terms: Array, columns: Array, w: Array) -> Array:
-        """Coefficients (m, k) of the columns' means given the indices."""
-        return self.regress(gram(terms, terms, w), gram(terms, columns, w))
-
-    def relearn(self, strengths: Array, covariance: Array, coef: Array) -> tuple[Array, float]:
-        """One Fellner-Schall update of the strengths; also the fit's degrees of freedom.
-
-        The rows of `coef` share the strengths and the posterior `covariance`.
-        """
-        spent = np.einsum("ij,ij->i", covariance, self.roughness) * strengths[self.group]
-        df = np.maximum((1 - spent) @ self._members, 1e-9)
-        size = (coef * (coef @ self.roughness)).sum(axis=0) @ self._members / len(coef)
-        strengths = (df + _RELUCTANCE * np.minimum(df, 1)) / (size + 1e-12)
-        strengths[0] = FIRST_STRENGTHS[0]
-        return np.minimum(strengths, 1e6), float(df[1:].sum())
-
-
-def smooth(indices: Array, targets: Array, w: Array, new_indices: Array) -> Array:
-    """Regress (n, k) targets on some rows' indices, and predict them at the new ones."""
-    w, q = w / w.mean(), indices.shape[1]
-    centre = w @ indices / len(w)
-    scale = np.sqrt(w @ (indices - centre) ** 2 / len(w)) + 1e-300
-    z, mean = (indices - centre) / scale, w @ targets / len(w)
-    basis, strengths = Basis.curved(z, len(w)) if q else Basis.linear(0), FIRST_STRENGTHS
-    terms, centred = basis.at(z), targets - mean
-    squares, cross = gram(terms, terms, w), gram(terms, centred, w)
-    total = w @ centred**2
-    for _ in range(6):
-        root = inverse_root(squares + basis.penalty(strengths))
-        explained = root @ cross
-        noise = np.maximum(total - (explained**2).sum(axis=0), 1e-9 * total + 1e-300) / len(w)
-        coef = explained.T @ root
-        strengths = basis.relearn(strengths, root.T @ root, coef / np.sqrt(noise)[:, None])[0]
-        strengths = np.maximum(strengths, 1e-6)
-    new = np.clip((new_indices - centre) / scale, z.min(axis=0), z.max(axis=0))
-    return mean + basis.at(new) @ coef.T
+    def mean_coef(self, terms: Array, columns: Array, w: Array, firmness: float = 1.0) -> Array:
+        """Coefficients (m, k) of the columns' means given the indices, under the first penalties
+        times `firmness`."""
+        root = inverse_root(gram(terms, terms, w) + firmness * self._first_penalty)
+        return root.T @ (root @ gram(terms, columns, w))

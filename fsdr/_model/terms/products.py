@@ -1,27 +1,30 @@
 """The primitives that pass over the rows, on as many threads as the call may use."""
 
+from collections.abc import Callable
+from typing import Any
+
 from ..._backend import kernels
 from ..._core import threads
 from ..._core.typing import Array
 
-# Below this many cells, BLAS's product is quicker to start than ours.
-_LEAST_CELLS = 1 << 17
+
+def _threaded(name: str) -> Callable[..., Any]:
+    return lambda *arguments: getattr(kernels(), name)(*arguments, threads=threads.count())
 
 
-def gram(left: Array, right: Array, weights: Array | None = None) -> Array:
-    return kernels().gram(left, right, weights, threads.count())
+gram = _threaded("gram")
+index_derivatives = _threaded("index_derivatives")
+level_sums = _threaded("level_sums")
+leverages = _threaded("leverages")
+linear_values = _threaded("linear_values")
+link_terms = _threaded("link_terms")
+normal_sums = _threaded("normal_sums")
+project = _threaded("project")
+student = _threaded("student")
 
 
-def leverages(points: Array, root: Array) -> Array:
-    return kernels().leverages(points, root, threads.count())
-
-
-def bumps(points: Array, centres: Array, precisions: Array) -> Array:
-    return kernels().bumps(points, centres, precisions, threads.count())
-
-
-def times(rows: Array, matrix: Array) -> Array:
-    """rows @ matrix."""
-    if rows.size < _LEAST_CELLS:
-        return rows @ matrix
-    return kernels().project(rows, None, matrix, threads.count())
+def inverse_root(matrix: Array) -> Array:
+    """R with R.T @ R the inverse of a penalised Gram matrix, or of each in a stack."""
+    size = matrix.shape[-1]
+    matrix.reshape(*matrix.shape[:-2], size * size)[..., :: size + 1] *= 1 + 1e-11  # for rounding
+    return kernels().inverse_root(matrix)

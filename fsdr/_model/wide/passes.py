@@ -125,7 +125,7 @@ class Passes:
         self.n_columns = int(np.count_nonzero(scale))
         source, self._held = data.source, None
         is_small = data.n_rows * source.width <= HELD_CELLS
-        if data.in_memory and (source.is_sparse or is_small):
+        if data.in_memory and (source.is_sparse or source.encodes_sparse or is_small):
             self._held = data.whole.X
         elif is_small:
             self._held = np.concatenate(self._sum(partial(_take, np.arange(source.width))))

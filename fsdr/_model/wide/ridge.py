@@ -9,15 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.typing import Array
+from ..settings import settings
 from .passes import Passes
 
 # A fold's fit loses the rows that it leaves out, but each fold takes vectors as long as X's sides.
 FOLDS, FOLD_CELLS = (5, 10, 20), 1 << 19
 MOST_STEPS = 40
-SHARPENING = 1.5  # a loading's power in the next stage's variance: 1 would lead to the lasso
-STAGE_NOISE = 6.0  # in log-likelihood: stages that differ by less are both worth a say
 PATIENCE = 3  # steps that may pass without a gain, since the leading components may be idle
-LEAST_GAIN = 2.0  # in log-likelihood: with less, the fit would add more noise than signal
 _PENALTIES = 2.0 ** np.arange(-30, 4)  # against the largest eigenvalue
 
 
@@ -105,16 +103,16 @@ def fit_ridge(
     coefs, values, gains = list[Array](), list[Array](), list[float]()
     while target.any() and len(gains) < stages:
         coef, held_out, gain = _fit_folds(passes, target, w, folds, n, variances)
-        if gain < LEAST_GAIN:
+        if gain < settings.ridge_gain:
             break
         coefs, values, gains = [*coefs, coef.mean(axis=0)], [*values, held_out], [*gains, gain]
-        if gain < max(gains) - STAGE_NOISE / 2:
+        if gain < max(gains) - settings.stage_noise / 2:
             break
         variances = np.abs(coef / np.abs(coef).max(), out=coef)
-        variances **= SHARPENING
+        variances **= settings.sharpening
     if not gains:
         return None
-    odds = np.exp((gains - np.max(gains)) / STAGE_NOISE)
+    odds = np.exp((gains - np.max(gains)) / settings.stage_noise)
     odds /= odds.sum()
     coef = odds @ coefs * passes.inverse_scale
     # The folds measured from the mean under these weights, and new rows will from the data's.

@@ -7,32 +7,23 @@ import numpy as np
 
 from ..._core.typing import Array
 from ..._data import Dataset
-from .. import settings
-from ..directions import Fit, normalising, refit_link
+from ..directions import Fit, refit_link
 from ..families import families_for
 from ..families.least_squares import LeastSquares
 from ..prior import Prior
 from ..rows.sample import Sample
 from ..search.in_sample import InSample
 from ..search.residual_test import Evidence
+from ..settings import settings
 from ..terms.bumps import Basis
 from .passes import clipped, unit_rows
 from .permutation import dependence_pvalue
 from .ridge import Ridge, fit_ridge
 from .scores import best, conditional_scores, oscillating_columns, paired_columns
-from .working import ROWS_PER_COLUMN, Working, draw_rows, working_table
+from .working import Working, draw_rows, working_table
 
-NEW_COLUMNS = 20  # that a pass adds, besides those that stand out
-EXPLORED_COLUMNS = 10  # that a search for a curve or a direction gets of each kind
 # A step costs the square of a table's columns, and the ridge fits carry any more than these.
 MOST_COLUMNS, MOST_CELLS = (60, 300), 1 << 21
-MOST_ROUNDS = 6
-ACTIVE = 0.3  # the squared z-score of a shrunk loading whose column stays
-USED = 1.2  # and that of one whose column is allowed for in the others' scores
-RELATED = 0.6  # by which a correlation's z-score must beat the luckiest, for a prior of its own
-LEAST_CORRELATION = 0.2  # because rare flags beat it by meeting once
-STAGES = 4  # of a ridge fit that leads
-LEADING_SHARE = 0.25  # of an index's variance, from which its ridge fits lead
 
 
 def _is_discriminant(fit: Fit) -> bool:
@@ -47,15 +38,21 @@ class Screening:
     ) -> None:
         base, self._passes = draw_rows(data, is_mean, rng)
         n, self._rng, self._units = len(base.w), rng, None
-        self.most_directions = max(min(n // ROWS_PER_COLUMN, self._passes.n_columns), 1)
+        self.most_directions = max(
+            min(n // settings.wide_rows_per_column, self._passes.n_columns), 1
+        )
         if least > self.most_directions:
             raise self._too_many(least)
         self._families = families_for(base.targets, base.y, base.w)
         if heeds_units and base.units is not None:
             self._units, base = base.unit_codes, base.deflated(base.T[:, 0])
         self._base = base
-        self._size = min(max(n // ROWS_PER_COLUMN, 2), int(np.clip(MOST_CELLS // n, *MOST_COLUMNS)))
-        self._luck = np.log(self._passes.n_columns)  # what the best of the idle columns gains
+        self._size = min(
+            max(n // settings.wide_rows_per_column, 2), int(np.clip(MOST_CELLS // n, *MOST_COLUMNS))
+        )
+        self._chance_gain = np.log(
+            self._passes.n_columns
+        )  # what the best of the idle columns gains
         self._tables: dict[Fit, Working] = {}
         self._stages = 1
         self._settled: set[Fit] = set()
@@ -64,7 +61,7 @@ class Screening:
     def _too_many(self, q: int) -> ValueError:
         return ValueError(
             f"n_components={q} is more than a wide table allows: no more than the rank of X, and "
-            f"one direction for every {ROWS_PER_COLUMN} distinct rows."
+            f"one direction for every {settings.wide_rows_per_column} distinct rows."
         )
 
     @property
@@ -91,29 +88,26 @@ class Screening:
         self._tables.setdefault(fit, table)
         return fit
 
-    def _sizes(self, fit: Fit) -> Array:
-        return fit.sizes[: len(self._tables[fit].chosen)]
+    def _z_squared(self, fit: Fit) -> Array:
+        return fit.z_squared[: len(self._tables[fit].chosen)]
 
     def _is_dense(self, fit: Fit) -> bool:
         sample, chosen, *_ = self._tables[fit]
         ridged = sample.X[:, len(chosen) :] @ fit.B[len(chosen) :]
-        return bool((sample.w @ ridged**2).max() > LEADING_SHARE * sample.n)
-
-    def _charge(self, fit: Fit, is_lenient: bool = False) -> float:
-        return fit.luck(self._tables[fit].sample.reading.pools, is_lenient)
+        return bool((sample.w @ ridged**2).max() > settings.leading_share * sample.n)
 
     def honest_loss(self, fit: Fit) -> float:
-        return fit.loss + self._charge(fit)
+        return fit.loss + fit.selection_penalty()
 
     def _gain(self, incumbent: Fit, challenger: Fit) -> float:
         gain = self._moves(self._tables[incumbent]).gain(incumbent, challenger)
-        return gain + self._charge(incumbent) - self._charge(challenger)
+        return gain + incumbent.selection_penalty() - challenger.selection_penalty()
 
     def gain(self, incumbent: Fit, challenger: Fit) -> float:
         # An incumbent that owes everything to luck does not lower the bar.
         excess = max(self.honest_loss(incumbent), 0) - max(incumbent.loss, 0)
         gain = self._gain(incumbent, challenger) - excess
-        if _is_discriminant(challenger) and gain > -settings.CLEAR_GAIN:
+        if _is_discriminant(challenger) and gain > -settings.clear_gain:
             # Few rows are easily put in order along one index, which leaves a likelihood nothing
             # to gain. Fisher's criterion still sees the classes part along another.
             return max(gain, self._fisher_loss(incumbent) - self._fisher_loss(challenger))
@@ -122,11 +116,11 @@ class Screening:
     def _fisher_loss(self, fit: Fit) -> float:
         sample = self._tables[fit].sample
         link = LeastSquares.of(sample.targets).start(Basis.linear(fit.q))
-        return refit_link(sample, replace(fit, link=link)).loss + self._charge(fit)
+        return refit_link(sample, replace(fit, link=link)).loss + fit.selection_penalty()
 
     def _active(self, fit: Fit) -> Array:
-        sizes = self._sizes(fit)
-        count = max(min(int((sizes > ACTIVE).sum()), 3 * self._size // 4), fit.q)
+        sizes = self._z_squared(fit)
+        count = max(min(int((sizes > settings.active_score).sum()), 3 * self._size // 4), fit.q)
         return self._tables[fit].chosen[best(sizes + 1e-300, count)]
 
     def _carried(self, fit: Fit, table: Working, indices: Array) -> Fit:
@@ -134,19 +128,18 @@ class Screening:
         sample = table.sample
         B = sample.reading.matrix @ ((sample.Z.T * sample.w) @ indices / sample.n)
         B += 1e-6 * np.eye(*B.shape)
-        turn = normalising(sample.covariance(B))
-        return replace(
-            fit, B=B @ turn, offset=np.dot(fit.offset, turn), prior=Prior.flat(B.T.shape)
-        )
+        B, turn = sample.normalised(B)
+        prior = Prior.flat(sample.reading.pools, *B.T.shape)
+        return replace(fit, B=B, loo_shift=fit.turned_shift(turn), prior=prior)
 
     def _doubted(self, fit: Fit) -> Fit:
         """The fit with angles that allow for luck, lest a search trust a direction that it gave."""
         assert fit.df is not None
-        return replace(fit, df=np.maximum(fit.df, self._charge(fit, is_lenient=True)))
+        return replace(fit, df=np.maximum(fit.df, fit.selection_penalty(is_lenient=True)))
 
     def _scores(self, fit: Fit, vectors: Array) -> tuple[Array, Array]:
-        sizes = self._sizes(fit)
-        used = best(sizes - USED, len(sizes))
+        sizes = self._z_squared(fit)
+        used = best(sizes - settings.used_score, len(sizes))
         return conditional_scores(self._passes, self._tables[fit], fit.B, used, vectors)
 
     def _leading(self) -> Array:
@@ -158,7 +151,9 @@ class Screening:
         """A linear fit on the columns that go with y on their own."""
         T, w = self._leading(), self._base.w
         scores = np.square(self._passes.scores((clipped, unit_rows(T * w)))[0]).sum(axis=0)
-        chosen = best(scores + 1e-9 * (self._passes.inverse_scale > 0), NEW_COLUMNS + 2 * len(T))
+        chosen = best(
+            scores + 1e-9 * (self._passes.inverse_scale > 0), settings.new_columns + 2 * len(T)
+        )
         ridges = [self._ridge(t, w, self._stages) for t in T]
         if ridges[0] and (plain := self._families[0].plain_rival):  # y's own scale may suit better
             rival = self._ridge(self._base.encoded(plain)[:, 0], w, self._stages)
@@ -172,12 +167,12 @@ class Screening:
         fit, opening = self.settle(start), self._opening
         if self._is_dense(start) or self._is_dense(fit):
             # Sharpened ridge fits would hide the columns that stand out, so both are tried.
-            self._stages = STAGES
+            self._stages = settings.ridge_stages
             rival = self.settle(self._opened())
             sparse, dense = (
-                each.loss + self._charge(each, is_lenient=True) for each in (fit, rival)
+                each.loss + each.selection_penalty(is_lenient=True) for each in (fit, rival)
             )
-            if dense < sparse + settings.CLEAR_GAIN:
+            if dense < sparse + settings.clear_gain:
                 return rival
             self._opening, self._stages = opening, 1
         return fit
@@ -187,18 +182,16 @@ class Screening:
         (sample, chosen, *_), link = self._tables[fit], fit.link
         z, k = fit.indices(sample), len(chosen)
         terms = link.basis.at(z)
-        derivatives = link.family.derivatives(link.coef @ terms.T, sample.encoded(link.family))
-        slopes = link.slopes(terms)
-        score, curved = derivatives.through(slopes)
+        derivatives = link.family.derivatives(link.values(terms), sample.encoded(link.family))
+        score, weights, *_ = link.along_indices(terms, derivatives, np.ones(len(z)))
         scores, kinship = self._scores(fit, score * sample.w)
-        stands_out = scores**2 / 2 > self._luck
+        stands_out = scores**2 / 2 > self._chance_gain
         if not is_needed and not np.delete(stands_out, chosen).any():
             return None
-        weights = np.einsum("akn,akn->an", slopes, curved)
         weights += 0.1 * weights.mean(axis=1, keepdims=True) + 1e-300
         fitted = sample.X[:, :k] @ fit.B[:k]
         # Faint loadings are the ridge's to refit: held fixed, they would leak their rows into it.
-        is_faint = (self._stages > 1) & (self._sizes(fit) / 2 < self._luck)
+        is_faint = (self._stages > 1) & (self._z_squared(fit) / 2 < self._chance_gain)
         faint = sample.X[:, :k] @ (fit.B[:k] * is_faint[:, None])
         targets = z.T + score / weights
         if _is_discriminant(fit):
@@ -212,11 +205,14 @@ class Screening:
         ]
         for a, ridge in enumerate(ridges):
             fitted[:, a] += ridge.held_out - faint[:, a] if ridge else 0
-        beyond_chance = (np.sqrt(2 * self._luck) + RELATED) / sample.n**0.5
-        active, related = self._active(fit), kinship > max(beyond_chance, LEAST_CORRELATION)
+        beyond_chance = (np.sqrt(2 * self._chance_gain) + settings.related_margin) / sample.n**0.5
+        active, related = (
+            self._active(fit),
+            kinship > max(beyond_chance, settings.least_correlation),
+        )
         scores[active] = 0
-        new = best(scores, NEW_COLUMNS + min(int(stands_out.sum()), 2 * len(active)))
-        kin = best(kinship * related, (NEW_COLUMNS + len(active)) // 2)
+        new = best(scores, settings.new_columns + min(int(stands_out.sum()), 2 * len(active)))
+        kin = best(kinship * related, (settings.new_columns + len(active)) // 2)
         table = self._table([active, new[:3], kin, new], ridges, related)
         if table.sample.X.shape[1] < fit.q:
             return None
@@ -225,15 +221,15 @@ class Screening:
 
     def settle(self, fit: Fit) -> Fit:
         """Renew the table until no column outside it stands out, and no ridge fit gains."""
-        if fit in self._settled or self.honest_loss(fit) > self._luck:
+        if fit in self._settled or self.honest_loss(fit) > self._chance_gain:
             return fit
         is_needed = True
-        for _ in range(MOST_ROUNDS):
+        for _ in range(settings.screening_rounds):
             renewed = self._renewed(fit, is_needed)
-            if renewed is None or (gain := self._gain(fit, renewed)) < -settings.CLEAR_GAIN:
+            if renewed is None or (gain := self._gain(fit, renewed)) < -settings.clear_gain:
                 break
             fit = renewed
-            is_needed = gain > settings.CLEAR_GAIN and bool(self._tables[fit].ridges)
+            is_needed = gain > settings.clear_gain and bool(self._tables[fit].ridges)
             if gain < 0:
                 break
         self._settled.add(fit)
@@ -254,11 +250,11 @@ class Screening:
         pulls = unit_rows(residuals[:2] * sample.w)
         linear = self._scores(fit, np.concatenate([pulls, pulls[0] * np.tanh(z.T / 2)]))[0]
         linear[active] = 0
-        paired = paired_columns(self._passes, pulls, EXPLORED_COLUMNS)
+        paired = paired_columns(self._passes, pulls, settings.explored_columns)
         more = (
             [self._ridge(each, sample.w) for each in residuals[1:2]] if self._is_dense(fit) else []
         )
-        columns = [active, paired, best(linear, EXPLORED_COLUMNS // 2)]
+        columns = [active, paired, best(linear, settings.explored_columns // 2)]
         table = self._table(columns, [*ridges, *more], related)
         moves, start = self._moves(table), fit
         if table.sample.X.shape[1] > fit.q:
@@ -267,8 +263,8 @@ class Screening:
             moves = self._moves(self._tables[fit])
         # The test does not allow for the choice of columns: it calls for a search, and no more.
         pvalue, curvature, directions = moves.evidence(start)
-        pvalue = max(pvalue, settings.LEVEL) if len(start.B) > fit.q else 1.0
-        return start, moves, Evidence(pvalue, max(curvature, settings.LEVEL), directions)
+        pvalue = max(pvalue, settings.level) if len(start.B) > fit.q else 1.0
+        return start, moves, Evidence(pvalue, max(curvature, settings.level), directions)
 
     def evidence(self, fit: Fit) -> Evidence:
         if fit not in self._explored:
@@ -278,7 +274,7 @@ class Screening:
     def _challenger(self, incumbent: Fit, fit: Fit, table: Working) -> Fit:
         """A rough fit may lack some of its columns, so it is settled unless it is hopeless."""
         self._noted(fit, table)
-        return self.settle(fit) if self.gain(incumbent, fit) > -self._luck else fit
+        return self.settle(fit) if self.gain(incumbent, fit) > -self._chance_gain else fit
 
     def curve(self, fit: Fit, evidence: Evidence) -> Fit:
         start, moves, _ = self._explored[fit]
@@ -307,13 +303,13 @@ class Screening:
     def reduce(self, fit: Fit) -> Fit:
         return self._noted(self._moves(self._tables[fit]).reduce(fit), self._tables[fit])
 
-    def depends(self, fit: Fit) -> bool:
+    def rejects_independence(self, fit: Fit) -> bool:
         """Whether y depends on X at all."""
         base = self._base
-        if self.honest_loss(fit) < -settings.CLEAR_GAIN - 2 * self._luck:
+        if self.honest_loss(fit) < -settings.clear_gain - 2 * self._chance_gain:
             return True
         T = base.T.T[base.targets.emphasis > 0.5][:3]
-        return dependence_pvalue(self._passes, base, T, self._units, self._rng) <= settings.LEVEL
+        return dependence_pvalue(self._passes, base, T, self._units, self._rng) <= settings.level
 
     def finish(self, fit: Fit) -> tuple[Fit, Sample]:
         """Try the other families, converge, and fit the link at the final B."""

@@ -14,18 +14,17 @@ from ..._data.encoding.moments import Moments
 from ..._data.reading import sparse
 from ..._data.reading.rows import Rows, join, value_codes
 from ..._data.sources.table import Held
-from .. import settings
 from ..families.targets import ClassTargets
 from ..prior import Pool
 from ..rows.outliers import Bounds, Outlying
-from ..rows.sample import Reading, Sample, draw_sample
+from ..rows.reading import Layout, ModelRows, Reading
+from ..rows.sample import Sample, draw_sample, moments_of
+from ..settings import settings
+from ..terms.columns import Columns
 from .passes import Passes
 from .ridge import Ridge
 
-MOST_ROWS = 1 << 18  # of a longer table, a sample of this size is fitted
 LEAST_ROWS = 6
-ROWS_PER_COLUMN = 3  # the least in a table whose columns are all searched
-SEARCHED_COLUMNS = 50  # so few are fitted better all at once, if they can be whitened
 DISTINCT_INFLATION = 1e3  # a column's variance over what earlier ones leave, if it is to count
 NEAR_COPY = 1e-4  # a column stays out if those before it leave less of its variance than this
 FEW_CELLS = 3  # rows with no more cells than this that are not zero repeat by chance
@@ -34,10 +33,16 @@ FEW_CELLS = 3  # rows with no more cells than this that are not zero repeat by c
 def is_screened(data: Dataset) -> bool:
     """Whether a search among all the columns at once would be lost, or cannot be made."""
     n = data.n if data.design.weight_kind == "counts" else data.n_rows
-    if data.is_wide or n >= ROWS_PER_COLUMN * data.rank:
+    if (
+        data.is_wide
+        or data.encoding.formed is not None
+        or n >= settings.wide_rows_per_column * data.rank
+    ):
         return data.is_wide
     # A smooth spectrum has many columns, but few that differ from those before them.
-    return int((data.whitening.inflation() < DISTINCT_INFLATION).sum()) > SEARCHED_COLUMNS
+    return (
+        int((data.whitening.inflation() < DISTINCT_INFLATION).sum()) > settings.unscreened_columns
+    )
 
 
 def _outline(whitening: Whitening, rows: Rows) -> list[Rows]:
@@ -76,13 +81,15 @@ def draw_rows(data: Dataset, is_mean: bool, rng: np.random.Generator) -> tuple[S
         whitening=Whitening.of(moments.mean, moments.scatter / moments.total),
         encoding=Encoding(1, None, {}, (), GapModel(moments.mean, np.ones(1))),
     )
-    sample = draw_sample(outline, is_mean, rng, MOST_ROWS)
-    if data.is_labels and (classes := sample.y.max() + 1) > settings.MOST_CONTRASTS + 1:
+    sample = draw_sample(outline, is_mean, rng, settings.wide_rows)
+    if data.is_labels and (classes := sample.y.max() + 1) > settings.most_contrasts + 1:
         # Contrasts that were chosen by so many columns would hold every row's own class.
-        scores = rng.standard_normal((classes, settings.MOST_CONTRASTS))
+        scores = rng.standard_normal((classes, settings.most_contrasts))
         sample = replace(sample, targets=ClassTargets(None, scores).whitened(sample.y, sample.w))
     positions = rows.index.searchsorted(sample.block.index[sample.positions])
-    return replace(sample, encoding=data.encoding), Passes(data, rows.index, positions, sample.w)
+    return replace(sample, reading=replace(sample.reading, encoding=data.encoding)), Passes(
+        data, rows.index, positions, sample.w
+    )
 
 
 class _WorkingBlock(Block):
@@ -91,7 +98,7 @@ class _WorkingBlock(Block):
 
 def _with_columns(block: Block, X: Array) -> Block:
     working = object.__new__(_WorkingBlock)
-    vars(working).update(vars(block), X=X, missing=None)
+    vars(working).update(vars(block), X=X, missing=None, codes=None)
     return working
 
 
@@ -103,39 +110,25 @@ class WideReading(Reading):
     ridges: Array  # (p, d) coefficients of the data's centred columns
     mean: Array  # of the data's columns
 
-    def __call__(self, block: Block) -> tuple[Array, Array, Array, Outlying]:
+    def __call__(self, block: Block) -> ModelRows:
         if not isinstance(block, _WorkingBlock):
             fitted = block.X @ self.ridges - self.mean @ self.ridges
             X = np.column_stack([sparse.dense(block.X[:, self.chosen]), fitted])
             block = _with_columns(block, X)
         return super().__call__(block)
 
-    def to_original(self, B: Array) -> Array:
-        chosen, fitted = np.split(B / self.scale[:, None], [len(self.chosen)])
+    def to_original(self, B: Array) -> tuple[Array, Array]:
+        coef = B / self.layout.scale[:, None]
+        chosen, fitted = np.split(coef, [len(self.chosen)])
         directions = self.ridges @ fitted
+        constant = -self.mean @ directions - self.whitening.mean @ coef
         directions[self.chosen] += chosen
-        return directions
+        return directions, constant
 
-    def origin(self, B: Array) -> Array:
-        at_mean = np.append(self.mean[self.chosen], np.zeros(self.ridges.shape[1]))
-        indices = self.standardize(at_mean[None])[0] @ B
-        return self.mean - np.linalg.lstsq(self.to_original(B).T, indices, rcond=None)[0]
-
-    def _cross_sums(self, B: Array, block: Block) -> tuple[Array, Array]:
-        X, _, w, _ = self(block)
-        z = np.column_stack([np.ones(len(w)), X @ B])
-        return (z.T * w) @ z, (z.T * w) @ block.X
-
-    def along(self, data: Dataset, B: Array) -> Whitening:
-        """The data's columns, with the indices that B gives as their only coordinates."""
-        squares, cross = data.sum(partial(self._cross_sums, B))
-        mean, centre = cross[0] / squares[0, 0], squares[0, 1:] / squares[0, 0]
-        spread = np.sqrt(squares.diagonal()[1:] / squares[0, 0] - centre**2)
-        root = (cross[1:].T / squares[0, 0] - mean[:, None] * centre) / spread
+    def _scales(self, data: Dataset) -> Array:
         scale = data.whitening.scale.copy()
-        scale[self.chosen] = self.scale[: len(self.chosen)]
-        root = root.clip(-scale[:, None], scale[:, None])
-        return Whitening(mean, scale, self.to_original(B) / spread, root, data.whitening.kept)
+        scale[self.chosen] = self.layout.scale[: len(self.chosen)]
+        return scale
 
 
 class Working(NamedTuple):
@@ -163,20 +156,19 @@ def working_table(
     columns, scale = np.arange(len(kept)), whole.scale[kept]
     chosen, ridges = chosen[kept[kept < k]], [ridges[j - k] for j in kept[kept >= k]]
     size = int(np.count_nonzero(related))
-    pools = [
-        Pool(np.flatnonzero(related[chosen]), size),
-        Pool(np.flatnonzero(~related[chosen]), max(passes.n_columns - size, len(chosen))),
-    ]
+    kinds = (related, size), (~related, max(passes.n_columns - size, len(chosen)))
+    pools = tuple(
+        Pool(np.flatnonzero(own[chosen]), count) for own, count in kinds if own[chosen].any()
+    )
     reading = WideReading(
         Bounds(*np.hstack([[bounds.low[kept], bounds.high[kept]], [of_y.low[1:], of_y.high[1:]]])),
         Whitening(whole.mean[kept], scale, whole.matrix[kept], whole.root[kept], columns),
-        columns,
-        scale,
+        Layout(columns, scale, columns, columns, np.zeros(1, int), pools),
+        base.reading.encoding,
         base.reading.class_codes,
         base.reading.evidence,
         base.reading.worth,
         base.reading.has_counts,
-        pools=tuple(pool for pool in pools if len(pool.columns)),
         chosen=chosen,
         ridges=np.reshape([ridge.coef for ridge in ridges], (-1, len(passes.mean))).T,
         mean=passes.mean,
@@ -184,6 +176,7 @@ def working_table(
     cells = np.tile(whole.mean[kept], (len(base.block), 1))  # for rows merged into a copy
     cells[base.positions] = raw[:, kept]
     X, block = reading.standardize(X[:, kept]), _with_columns(base.block, cells)
-    sample = replace(base, X=X, w=w, block=block, reading=reading, outlying=outlying)
+    rows = {"X": X, "columns": Columns(X), "w": w, "moments": moments_of(Columns(X), w)}
+    sample = replace(base, **rows, block=block, reading=reading, outlying=outlying)
     vars(sample).update(T=base.T)
     return Working(sample, chosen, ridges, related)
