@@ -22,7 +22,7 @@ from cython.parallel cimport prange, threadid
 from libc.math cimport log2
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uintptr_t
-from libc.string cimport memcpy, strcmp
+from libc.string cimport memcpy, memset, strcmp
 
 import numpy as np
 
@@ -75,13 +75,13 @@ cdef extern from "_simd/platform.h" nogil:
 
 
 # Waking a thread costs about as much as this many multiply-adds.
-cdef double WORK_PER_THREAD = 2e5
+cdef double WORK_PER_THREAD = 3e5
 # A Gram matrix has a partial sum for each slab, so slabs are few, and a large matrix has one.
 cdef double MOST_SLABS = 8, MOST_SLAB_CELLS = 1 << 20
 cdef ptrdiff_t CHUNK = 256  # rows of a slab whose intermediate results stay in the L1 cache
 # On a busy machine OpenMP waits milliseconds for a thread that has no core. When a call took longer
 # than one thread would have, the process stays serial for this many times what it lost.
-cdef double PATIENCE = 30
+cdef double PATIENCE = 10
 cdef double serial_until = 0
 
 cdef const kernel_set *active = supported_set(0)
@@ -243,24 +243,37 @@ cdef class Cloud:
 ctypedef void (*task)(const void *job, ptrdiff_t number, double *scratch) noexcept nogil
 
 
+cdef double run_range(
+    task run, const void *job, ptrdiff_t first, ptrdiff_t end, double *scratch
+) noexcept nogil:
+    """Run some tasks, and return the seconds for which the thread had a core."""
+    cdef double before = thread_seconds()
+    cdef ptrdiff_t number
+    for number in range(first, end):
+        run(job, number, scratch)
+    return thread_seconds() - before
+
+
 cdef void run_tasks(
     task run, const void *job, ptrdiff_t count, int threads, double *scratch, ptrdiff_t size,
     bint are_equal,
 ) noexcept nogil:
     """Run the tasks in any order. Each thread has `size` doubles of the scratch."""
     global serial_until
-    cdef ptrdiff_t number
+    cdef ptrdiff_t k
     if threads == 1 or wall_seconds() < serial_until:
-        for number in range(count):
-            run(job, number, scratch)
+        for k in range(count):
+            run(job, k, scratch)
         return
-    cdef double start = wall_seconds(), busy = 0, before, lost
-    cdef ptrdiff_t share, shares = threads if are_equal else count
-    for share in prange(shares, num_threads=threads, schedule="dynamic"):
-        before = thread_seconds()
-        for number in range(share * count // shares, (share + 1) * count // shares):
-            run(job, number, scratch + threadid() * size)
-        busy += thread_seconds() - before
+    cdef double start = wall_seconds(), busy = 0, lost
+    if are_equal:
+        for k in prange(threads, num_threads=threads, schedule="static"):
+            busy += run_range(
+                run, job, k * count // threads, (k + 1) * count // threads, scratch + k * size
+            )
+    else:
+        for k in prange(count, num_threads=threads, schedule="dynamic"):
+            busy += run_range(run, job, k, k + 1, scratch + threadid() * size)
     lost = wall_seconds() - start - busy
     if lost > 0:
         serial_until = wall_seconds() + min(PATIENCE * lost, 1.0)
@@ -402,13 +415,15 @@ cdef class Call:
         self.job.n, self.job.factors = table.shape[0], table.shape[1]
         require(self.job.factors > 0)
         self.job.codes = &table[0, 0]
-        cdef unsigned int largest = 0, last = 0
-        cdef ptrdiff_t i, f
+        cdef const unsigned int *flat = <const unsigned int *>self.job.codes
+        cdef ptrdiff_t i, factors = self.job.factors, misfits = 0, beyond_paired = 0
+        cdef unsigned int end = min(levels, 1 << 30), paired_end = min(paired, levels, 1 << 30)
+        for i in range(self.job.n * factors):
+            misfits += flat[i] >= end
+            beyond_paired += flat[i] >= paired_end
         for i in range(self.job.n):
-            last = max(last, <unsigned int>table[i, self.job.factors - 1])
-            for f in range(self.job.factors - 1):
-                largest = max(largest, <unsigned int>table[i, f])
-        return require(not self.job.n or (last < levels and largest < min(levels, paired)))
+            beyond_paired -= flat[(i + 1) * factors - 1] >= paired_end
+        return require(misfits == beyond_paired == 0)
 
     cdef ptrdiff_t cut(self, ptrdiff_t n, double work_per_row, double most=MOST_SLABS) noexcept:
         """Cut n rows into slabs, and return their number."""
@@ -451,7 +466,7 @@ def gram(left, right, weights=None, int threads=1):
     cdef ptrdiff_t rows = a.first.columns, columns = b.first.columns, i
     cdef double most = 1 if rows * columns > MOST_SLAB_CELLS else MOST_SLABS
     cdef Call call = Call()
-    cdef ptrdiff_t slabs = call.cut(a.first.rows, rows * (columns + 8) / (1.0 + (a is b)), most)
+    cdef ptrdiff_t slabs = call.cut(a.first.rows, (rows + 8) * (columns + 16) / (1.0 + (a is b)), most)
     result = np.empty((a.count, slabs * rows, columns))
     cdef Stack out = as_stack(result, 2, True)
     for i in range(a.count):
@@ -483,7 +498,7 @@ def project(points, origin, directions, int threads=1):
     for i in range(x.count):
         call.job.rows, call.job.centres, call.job.coef = x.at(i), o.at(i), b.at(i)
         call.job.out = out.at(i)
-        call.run(project_task, call.cut(x.first.rows, d * (k + 8)), threads, project_scratch(d, k))
+        call.run(project_task, call.cut(x.first.rows, (d + 8) * (k + 16)), threads, project_scratch(d, k))
     return result
 
 
@@ -508,6 +523,14 @@ cdef void terms_task(const void *given, ptrdiff_t slab, double *scratch) noexcep
             )
 
 
+cdef aligned_rows(ptrdiff_t n, ptrdiff_t columns):
+    """An empty matrix whose rows start on cache lines, so that no vector straddles two."""
+    cdef ptrdiff_t stride = (columns + 7) // 8 * 8 if columns > 8 else columns
+    memory = np.empty(n * stride + 8)
+    cdef uintptr_t address = <uintptr_t>as_stack(memory, 1).first.data
+    return np.ndarray((n, columns), float, memory, -address % 64, (8 * stride, 8))
+
+
 def link_terms(indices, centres, precisions, columns=None, int threads=1):
     cdef Call call = Call()
     cdef slab_job *job = &call.job
@@ -516,7 +539,7 @@ def link_terms(indices, centres, precisions, columns=None, int threads=1):
     require(m > q)
     job.centres, job.precisions = call.view(centres, 2, m, q), call.view(precisions, 2, m, q)
     job.more = call.view(columns, 2, n)
-    result = np.empty((n, m + job.more.columns))
+    result = aligned_rows(n, m + job.more.columns)
     job.out = call.view(result, 2)
     call.cut(n, 16 * m + 3 * q * (m - q))
     call.run(terms_task, job.slabs, threads, (m > q + 1) * ((q + 1) * job.length + bump_scratch(m, q)))
@@ -548,7 +571,7 @@ def linear_values(columns, codes, coef, int threads=1):
         call.read_codes(codes, levels, levels)
     result = np.empty((job.coef.rows, n))
     job.out = call.view(result, 2)
-    call.run(values_task, call.cut(n, (2 + job.coef.rows) * (2 * d + 40)), threads, 0)
+    call.run(values_task, call.cut(n, (2 + job.coef.rows) * (4 * d + 16 * job.factors + 16)), threads, 0)
     return result
 
 
@@ -583,7 +606,7 @@ def normal_sums(columns, score, information, weights=None, int threads=1):
     cdef ptrdiff_t k = job.score.rows, r = job.information.rows, count = max(r, 1)
     cdef double most = min(MOST_SLABS / count, 8 * MOST_SLAB_CELLS / (1.0 + r * m * m))
     cdef double work = (r * m / 2.0 + 4 * k + 8) * (m + 16)
-    call.cut(n, work, max(most, 1 + count % 2))
+    call.cut(n, work, max(most, 2))
     sums = np.empty((job.slabs * (k + r * m), m))
     job.out = call.view(sums, 2)
     threads = threads if n * work > 2 * WORK_PER_THREAD else 1
@@ -617,8 +640,7 @@ cdef void level_sums_task(const void *given, ptrdiff_t number, double *scratch) 
 def level_sums(columns, codes, score, information, ptrdiff_t levels, ptrdiff_t paired, int threads=1):
     cdef Call call = Call()
     cdef slab_job *job = &call.job
-    call.read_codes(codes, levels, max(paired, 1))
-    require(paired > 0 or job.factors == 1)
+    call.read_codes(codes, levels, paired)
     job.rows, job.score = call.view(columns, 2, job.n), call.view(score, 2, -1, job.n)
     cdef ptrdiff_t r = job.score.rows, d = job.rows.columns
     job.information = call.view(information, 2, r, job.n)
@@ -778,15 +800,16 @@ def index_derivatives(terms, centres, precisions, coef, score, information, weig
     job.precisions, job.weights = call.view(precisions, 2, m, q), call.view(weights, 1, 1, n)
     job.score, job.information = call.view(score, 2, k, n), call.view(information, 2, -1, n)
     require(m > q and k > 0 and job.information.rows in (1, k, k * (k + 1) // 2))
-    cdef Scratch moments = allocate(2 * q * k * m)
-    job.more = matrix(moments.data, 2 * q * k, m, m)
+    cdef ptrdiff_t stride = (m + 7) // 8 * 8
+    cdef Scratch moments = allocate(2 * q * k * stride)
+    job.more = matrix(moments.data, 2 * q * k, m, stride)
     cdef double *pulls
     for a in range(q):
         for j in range(k):
             pulls = row_of(job.more, 2 * (a * k + j))
             for t in range(m):
-                pulls[m + t] = row_of(job.precisions, t)[a] * row_of(job.coef, j)[t]
-                pulls[t] = pulls[m + t] * row_of(job.centres, t)[a]
+                pulls[stride + t] = row_of(job.precisions, t)[a] * row_of(job.coef, j)[t]
+                pulls[t] = pulls[stride + t] * row_of(job.centres, t)[a]
     slopes, totals = np.empty((2 * q * k, n)), np.empty((2 * q, n))
     job.out, job.more_out = call.view(slopes, 2), call.view(totals, 2)
     call.cut(n, q * (2 * k * (m + 60) + 8 * job.information.rows))
@@ -849,29 +872,31 @@ def penalised_step(hessian, gradient, coef, roughness, strengths):
 
 
 def spread_out(points, ptrdiff_t count):
-    cdef Stack stack = as_stack(points, 2)
+    cdef Stack stack = as_stack(points.T, 2)
     cdef matrix x = stack.first
-    cdef Scratch scratch = allocate(x.rows)
+    cdef ptrdiff_t n = x.columns, i, k, found = 0, row = 0
+    cdef Scratch scratch = allocate(2 * n)
     cdef double *nearest = scratch.data
-    cdef double square, gap, farthest
-    cdef ptrdiff_t i, k, last, row = 0
-    chosen = []
-    while len(chosen) < min(count, x.rows):
-        chosen.append(row)
-        last, farthest = row, 0
-        for i in range(x.rows):
-            square = 0
-            for k in range(x.columns):
-                gap = x.data[i * x.stride + k] - x.data[last * x.stride + k]
-                square += gap * gap
-            square *= 1 - 1e-9 * i
-            if last == 0 or square < nearest[i]:
-                nearest[i] = square
+    cdef double *squares = scratch.data + n
+    cdef double *axis
+    cdef double centre, farthest = 1
+    chosen = np.empty(max(0, min(count, n)), np.intp)
+    while found < len(chosen) and farthest >= 1e-4:
+        chosen[found] = row
+        memset(squares, 0, n * sizeof(double))
+        for k in range(x.rows):
+            axis = row_of(x, k)
+            centre = axis[row]
+            for i in range(n):
+                squares[i] += (axis[i] - centre) * (axis[i] - centre)
+        for i in range(n):
+            squares[i] *= 1 - 1e-9 * <int>i
+            nearest[i] = min(nearest[i], squares[i]) if found else squares[i]
+        found, farthest = found + 1, 0
+        for i in range(n):
             if nearest[i] > farthest:
                 row, farthest = i, nearest[i]
-        if farthest < 1e-4:
-            break
-    return np.array(chosen, np.intp)
+    return chosen[:found]
 
 
 def inverse_root(symmetric):

@@ -102,6 +102,10 @@ class CandidateEstimator(Estimator):
         weak = tuple(k for k in range(q) if sizes[k] <= floor)
         return Estimate(vectors[:, :q], {"eigenvalues_": values.copy(), **attributes}, weak=weak)
 
+    def resampler(self, data: Dataset, q: int) -> Callable[[Array], Array]:
+        """A function from a batch of resamples' weights to their directions."""
+        return partial(self.resampled_bases, data, q=q)
+
     def resampled_bases(self, data: Dataset, counts: Array, q: int) -> Array:
         """Refit under each row of `counts`, which weights the rows of `data.whole`.
 

@@ -1,5 +1,6 @@
 """The FourierSDR estimator."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -199,13 +200,11 @@ class FourierSDR(Estimator):
             shares=information / information.sum(),
         )
 
-    def resampled_bases(self, data: Dataset, counts: Array, q: int) -> Array:
-        """Directions (B, rank, q) under each row of `counts`, in the coordinates of `data`.
-
-        A resample that cannot be fitted gets zeros.
-        """
+    def resampler(self, data: Dataset, q: int) -> Callable[[Array], Array]:
+        """A function from a batch of resamples' weights to their directions (B, rank, q), in the
+        coordinates of `data`. A resample that cannot be fitted gets zeros."""
         seed = check_seed(self.random_state)
         model = fit_index_model(
             data, q, q, self.targets_mean, seed, heeds_units=False, may_screen=False
         )
-        return data.whitening.to_whitened(resampled_directions(model, data, counts))
+        return lambda counts: data.whitening.to_whitened(resampled_directions(model, data, counts))

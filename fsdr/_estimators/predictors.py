@@ -1,6 +1,7 @@
 """The regressor, the classifier and the survival model: FourierSDR with a final link."""
 
 import copy
+import math
 import sys
 import warnings
 from collections.abc import Callable
@@ -31,6 +32,7 @@ from .projection import project_few
 from .sklearn import SklearnPredictor
 
 UNSCREENED_COLUMNS = 250  # the ridge needs all the columns, and a search costs their cube
+OUTPUT_CELLS = 1 << 17  # of one block of results, so that its temporaries stay small
 # A result for each row, from its indices and, if some row has gaps, their covariances.
 OfIndices = Callable[[Array, Array | None], Array]
 
@@ -125,7 +127,12 @@ class FourierPredictor(FourierSDR, SklearnPredictor):
         table, start = InputMatrix(X), 0
         result = np.empty((table.length, *none.shape[1:]), none.dtype)
         with threads.budget(self.n_jobs):
-            blocks = self.projections(table)
+            size = max(1, OUTPUT_CELLS // math.prod(none.shape[1:]))
+            blocks = (
+                (z[k : k + size], None if blur is None else blur[k : k + size])
+                for z, blur in self.projections(table)
+                for k in range(0, len(z), size)
+            )
             for block in threads.map_in_order(partial(self._at_block, function), blocks):
                 result[start : start + len(block)] = block
                 start += len(block)

@@ -18,7 +18,6 @@ from .resampling import check_resamples, fit_all, fit_quietly
 from .variability import ladle, ladle_choice, ladle_reach, nested_variability, refitted_variability
 
 MAX_STORED_CELLS = 1 << 27  # 1 GB of resampled bases
-EXTRA_DIMENSIONS = 2  # past the fitted one, where each costs a bootstrap of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,15 +166,16 @@ def _refitted(
         chosen = max(fit_quietly(estimator, data).basis.shape[1], 1)
     check_within_rank(chosen, data)
     kept = _Resamples(data, chosen, n_resamples)
-    most = min(max(most or chosen + EXTRA_DIMENSIONS, chosen), data.rank)
-    with track(progress, most * n_resamples, "bootstrap") as advance:
-        fits = [
-            refitted_variability(
+    dimensions = range(1, min(max(most, chosen), data.rank) + 1) if most else [chosen]
+    with track(progress, len(dimensions) * n_resamples, "bootstrap") as advance:
+        fits = {
+            q: refitted_variability(
                 estimator, data, q, n_resamples, seed, advance, kept if q == chosen else None
             )
-            for q in range(1, most + 1)
-        ]
-    return np.array([variability for variability, _ in fits]), fits[chosen - 1][1], kept
+            for q in dimensions
+        }
+    curve, basis = fits[chosen]
+    return np.array([each[-1] for each, _ in fits.values()]) if most else curve, basis, kept
 
 
 def bootstrap(
@@ -205,7 +205,8 @@ def bootstrap(
     confidence_level : float
     max_components : int, optional
         The variability curve stops here, though not before the fitted dimension q. By default it
-        covers every dimension, or for ``FourierSDR``, which needs a bootstrap for each, q + 2.
+        covers every dimension. ``FourierSDR`` is refitted at each dimension up to this one; by
+        default it is refitted at q alone, and the curve follows that fit's leading directions.
     groups : array-like, optional
         Labels: the rows that share one are a single independent unit. Without them, the
         estimator's ``row_order`` says whether runs of neighbouring rows are.

@@ -204,7 +204,7 @@ class DimensionRules:
                 settings = self.n_resamples, self.seed, advance
                 curve = np.array(
                     [
-                        refitted_variability(self.estimator, self.data, q, *settings)[0]
+                        refitted_variability(self.estimator, self.data, q, *settings)[0][-1]
                         for q in range(1, reach + 1)
                     ]
                 )

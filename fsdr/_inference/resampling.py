@@ -35,9 +35,9 @@ def refits(
     The bases are in the whitened coordinates of `data`, so that one metric serves them all.
     """
     data.design.check_units(MIN_UNITS, "The bootstrap")
-    failures = 0
+    failures, refit = 0, estimator.resampler(data, q)
     for counts in data.design.resamples(n_resamples, seed):
-        directions = estimator.resampled_bases(data, counts, q)
+        directions = refit(counts)
         fitted = directions.any(axis=(1, 2))
         failures += int((~fitted).sum())
         if failures >= n_resamples / 2:

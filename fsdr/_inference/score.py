@@ -18,6 +18,7 @@ from .._core.typing import Array
 from .._data import Block, Dataset
 from .._data.sandwich import ScoreSums
 from .._model import IndexModel
+from .._model.directions import refit_link
 from .._model.families.base import Link
 from .._model.families.least_squares import LeastSquares
 from .._model.rows.reading import Reading
@@ -167,7 +168,11 @@ class ScoreTest:
     def __init__(
         self, data: Dataset, model: IndexModel, is_mean: bool, were_chosen: bool = False
     ) -> None:
-        sample, B, link = model.sample, model.fit.B, model.link
+        sample, B, link = (
+            model.sample,
+            model.fit.B,
+            refit_link(model.sample, model.fit).link if model.sample.is_complete else model.link,
+        )
         if model.n_components == 0:  # y's leading feature, on X itself
             B, link = 0 * B[:, :1], LeastSquares.of(sample.targets).start(Basis.linear(1))
             link.coef[0, 1] = 1

@@ -94,10 +94,10 @@ class _Trials:
     def _trial(self, q: int, point: Point) -> tuple[float, Losses]:
         if (q, point) not in self.tried:
             estimator = with_params(self._estimator, **self.params(point))
-            variability, _ = refitted_variability(
+            curve, _ = refitted_variability(
                 estimator, self._data, q, self._n_resamples, self._seed, lambda steps: None
             )
-            self.tried[q, point] = variability, self.folds.losses(self.folds.bases(estimator, q))
+            self.tried[q, point] = curve[-1], self.folds.losses(self.folds.bases(estimator, q))
         return self.tried[q, point]
 
     def is_eligible(self, q: int, point: Point) -> bool:

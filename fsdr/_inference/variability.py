@@ -61,11 +61,12 @@ def refitted_variability(
     seed: int,
     advance: Advance,
     keep: Keep | None = None,
-) -> tuple[float, Array]:
-    """The variability and the basis at one q, for an estimator whose subspaces are not nested."""
+) -> tuple[Array, Array]:
+    """For an estimator whose subspaces are not nested: the variability of the first 1, 2, ... of
+    its q directions, and their basis."""
     basis = fit_basis(estimator, data, q)
     curve = nested_variability(estimator, data, basis, n_resamples, seed, advance, keep=keep)[0]
-    return curve[-1], basis
+    return curve, basis
 
 
 def ladle(fit: Estimate, determinants: Array) -> Array:

@@ -110,8 +110,8 @@ class Stepping(Protocol):
 
 def curved_means(sample: Sample, B: Array, basis: Basis, terms: Array, w: Array) -> Array:
     """Coefficients of the numeric columns' means given the indices, less their linear parts."""
-    numbers, smooth = sample.columns.numbers, basis.smooth
-    coef = smooth.mean_coef(terms[:, : len(smooth)], numbers, w)
+    numbers, smooth, rows = sample.columns.numbers, basis.smooth, slice(settings.smoothing_rows)
+    coef = smooth.mean_coef(terms[rows, : len(smooth)], numbers[rows], w[rows])
     coef[1 : 1 + B.shape[1]] -= sample.covariance_with(B)[: numbers.shape[1]].T
     return coef
 
@@ -249,6 +249,12 @@ def _between(start: Array | None, end: Array | None, share: Array | float) -> Ar
     return start + share * (end - start)
 
 
+def _followed(sample: Sample, step: Step, lengths: Array, damping: Array, error: float) -> Fit:
+    fit, target = step.fit, None if step.loo_shift is None else step.loo_shift.T
+    shift = _between(fit.loo_shift, target, damping)
+    return _moved(sample, fit, fit.B + step.change.T * lengths, shift, step.link, error)
+
+
 def _backtracked(sample: Sample, best: Fit, tried: Fit) -> Fit:
     """Most of the way back from a step that overshot."""
     B, link = best.B + 0.3 * (tried.B - best.B), best.link
@@ -264,11 +270,21 @@ def _has_overshot(best: Fit, fit: Fit) -> bool:
     return not fit.loss <= best.loss + settings.slack + fit.df.sum() + shed
 
 
-def descend(rows: Stepping, fit: Fit, schedule: Schedule) -> Fit:
-    """Alternate between fitting the link and moving B, until a step is small or stops paying."""
-    sample, q, lengths_of = rows.sample, fit.q, StepLengths(fit.is_simple)
+def _sampling_errors(sample: Sample, fit: Fit, size: float) -> float:
+    """A step's length in those, from its squared size. Loadings that are shrunk count for less."""
+    assert fit.df is not None
+    free, effective = fit.q * (sample.X.shape[1] - fit.q), fit.df.sum()
+    return (size / max(min(free, 2.5 * effective + 8), effective, fit.q)) ** 0.5
+
+
+def descend(rows: Stepping, fit: Fit, schedule: Schedule, target: float = np.inf) -> Fit:
+    """Alternate between fitting the link and moving B, until a step is small or stops paying.
+
+    It gives up once the steps that are left, at their present pace, cannot reach a `target` loss.
+    """
+    sample, is_exact, lengths_of = rows.sample, fit.is_simple, StepLengths(fit.is_simple)
     best: Step | None = None
-    failures, stalls, is_exact, error = 0, 0, fit.is_simple, np.inf
+    failures, stalls, error = 0, 0, np.inf
     for done in range(1, schedule.most + 1):
         step = rows.step(fit, best)
         if best and _has_overshot(best.fit, step.fit):
@@ -278,30 +294,24 @@ def descend(rows: Stepping, fit: Fit, schedule: Schedule) -> Fit:
             fit = _backtracked(sample, best.fit, fit)
             lengths_of.restart()
             continue
-        fit, (lengths, size) = step.fit, lengths_of(sample, step)
-        assert fit.df is not None
-        error = (size / max(q * (sample.X.shape[1] - q), fit.df.sum(), q)) ** 0.5
+        fit, (lengths, size), earlier = step.fit, lengths_of(sample, step), error
+        error, gain = _sampling_errors(sample, fit, size), best.fit.loss - fit.loss if best else 0
         # Whole steps that gain nothing show that the model's misfit outweighs its sampling error.
-        if best and error > 1 and lengths.min() >= 0.3:
-            stalls += fit.loss > best.fit.loss - settings.stall * abs(fit.loss)
+        if best and error > min(1, 0.7 * earlier) and lengths.min() >= 0.3:
+            stalls += gain < settings.stall * abs(fit.loss)
         if stalls > 1 and done > 3:
             return replace(fit, error=0.0)
         damping = lengths if done == 1 or is_exact else np.minimum(lengths, settings.shift_damping)
-        shift = _between(
-            fit.loo_shift, None if step.loo_shift is None else step.loo_shift.T, damping
-        )
-        best, fit = (
-            step,
-            _moved(sample, fit, fit.B + step.change.T * lengths, shift, step.link, error),
-        )
-        if error <= schedule.tolerance and done >= schedule.least:
+        best, fit = step, _followed(sample, step, lengths, damping, error)
+        is_hopeless = fit.loss - (schedule.most - done) * max(gain, size) > target
+        if done >= schedule.least and (error <= schedule.tolerance or is_hopeless):
             break
     return fit
 
 
-def refine(sample: Sample, fit: Fit, schedule: Schedule) -> Fit:
+def refine(sample: Sample, fit: Fit, schedule: Schedule, target: float = np.inf) -> Fit:
     """`descend` on the sample's rows."""
-    return descend(InMemory(sample, schedule.holds_out), fit, schedule)
+    return descend(InMemory(sample, schedule.holds_out), fit, schedule, target)
 
 
 def refit_link(sample: Sample, fit: Fit, steps: int = 1) -> Fit:

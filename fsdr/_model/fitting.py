@@ -116,6 +116,19 @@ def _search_in_memory(
     return _Fits(fit, plain if is_kept else None)
 
 
+def _search_part(whole: InSample, least: int, most: int, history: History) -> Fit:
+    """A fit from the sample's first rows, with loadings for all of its columns."""
+    part, kept = whole.sample.part(search_rows(whole.sample))
+    moves = InSample(part, whole.families, whole.heeds_units)
+    fit = _search_in_memory(moves, None, least, most, history, is_whole=False).grown
+    if part.reading is whole.sample.reading:
+        return fit
+    B = np.zeros((len(whole.sample.reading.layout.encoded), fit.q))
+    B[kept] = fit.B
+    start = Fit.start(whole.sample, whole.sample.normalised(B)[0], fit.link)
+    return replace(start, loss=fit.loss, information=fit.information, df=fit.df)
+
+
 def _search_all_rows(passes: AllRows, fits: _Fits, least: int, most: int, history: History) -> Fit:
     plain = fits.plain and passes.adopt(fits.plain)
     if plain and _is_adequate(passes, plain, least, settings.level):
@@ -146,8 +159,7 @@ def fit_index_model(
     families = families_for(sample.targets, sample.y, sample.w)
     moves, earlier = InSample(sample, families, heeds_units), None
     if moves.is_large:
-        on_part = InSample(sample.take(slice(search_rows(sample))), families, heeds_units)
-        earlier = _search_in_memory(on_part, None, least, most, history, is_whole=False).grown
+        earlier = _search_part(moves, least, most, history)
         advance(1)
     fits = _search_in_memory(moves, earlier, least, most, history, is_whole=True)
     advance(1)

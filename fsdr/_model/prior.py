@@ -149,6 +149,9 @@ class Prior:
         sweeps = 1 if self.is_learnt else _FIRST_SWEEPS
         if not self.precision.any():
             prior, sweeps = self._first(B, gradient, hessian), 2
+        if self.is_learnt and B.shape[1] - d > settings.few_levels:  # the factors then lag a step
+            posterior = prior._posterior(B, gradient, hessian, least)
+            return posterior, prior._matched(B + posterior.step, posterior.variances)
         for _ in range(sweeps):
             posterior = prior._posterior(B, gradient, hessian, least)
             prior = prior._matched(B + posterior.step, posterior.variances)

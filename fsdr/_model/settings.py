@@ -38,6 +38,7 @@ class Settings:
     search_rows: int = 1_500
     search_rows_per_column: int = 15
     search_rows_per_level: int = 4
+    smoothing_rows: int = 4_096  # give the mean of X along the indices, which need not be exact
     rare_share: float = 0.2  # of the sample, that rare responses get between them
     most_discounted: float = 0.02  # the share of rows that heavy tails may cost
     mistyped_rows: int = 2  # more outlying rows than this are part of the data
@@ -61,12 +62,14 @@ class Settings:
     lattice_width: float = 0.8  # in steps of a lattice: a narrower bump only tells its points apart
     least_range: float = 0.1  # of nine tenths of the rows. With less, an index is a rare flag
     leading_bumps: int = 14  # with several indices, the leading one has fine bumps of its own
+    many_rows_per_term: int = 25  # with so many, few rows have much leverage on a link
     reluctance: float = 1.5  # the degrees of freedom that bumps need beyond the likelihood's
     # If the finest bumps' penalty is below this they are in use, and bumps this much finer are tried.
     active_strength: float = 30.0
     zoom: float = 2.0
     dense_odds: float = 10.0  # prior weight on no zero loadings, against each degree of sparsity
     own_prior_levels: int = 8  # fewer levels cannot show a prior, and share that of the numbers
+    few_levels: int = 64  # with more, a step solves for the loadings once and not twice
     high_leverage: float = 2.0  # times the mean: past it, a row's indices are restrained
 
     # Judging
@@ -97,6 +100,7 @@ class Settings:
 
     raced_dimension: int = 3  # up to here starts race; past it, the test's direction does as well
     raced_terms: int = 60  # of a link in the race, which need only rank the starts
+    raced_rows_per_column: int = 30  # with fewer, even the race must shrink the loadings
     same_optimum: float = 0.9  # the least cosine between two fits that found the same directions
 
     # Steps
@@ -132,7 +136,7 @@ class Settings:
     # error counts every row alike.
     tempering: float = 3.0
     rich_share: float = 0.3  # of a basis's terms: a mean with more freedom needs a finer one
-    final_zoom: float = 4.0  # and gets this many times the bumps
+    final_zoom: float = 4.0  # and is offered this many times the bumps
     margin: float = 0.05  # of a range: how far beyond it a trend is followed
     curved_caution: float = 10.0  # a curve may bend away beyond the rows, where a line would not
     largest_scale_score: float = 6.0  # bounds one row's pull on the scale

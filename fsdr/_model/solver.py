@@ -16,7 +16,7 @@ from .._core.typing import Array
 from .families.base import Derivatives, Link, charge
 from .settings import settings
 from .terms.bumps import FIRST_STRENGTHS
-from .terms.products import leverages, normal_sums
+from .terms.products import normal_sums
 
 LARGEST_STRENGTH = 1e6  # a group of terms has dropped out
 
@@ -236,7 +236,11 @@ def loo_shifts(tile: Tile, solution: Solution, most_leverage: float = 0.99) -> A
     (k, m), roots, w = solution.link.coef.shape, solution.step.roots, tile.w
     _, score, information = tile.derivatives(solution.link)
     if len(information) <= k:
-        variances = np.array([leverages(tile.terms, root) for root in roots]) * w
+        each = zip(roots, solution.step.df.sum(axis=1), strict=False)
+        basis, weights = solution.link.basis, w * information[0]
+        variances = (
+            np.array([basis.variances(tile.terms, root, weights, df) for root, df in each]) * w
+        )
         leverage = np.minimum(variances * information, most_leverage)
         return leverage / (1 - leverage) * score / (information + 1e-300)
     covariance, variances = (roots[0].T @ roots[0]).reshape(k, m, k, m), np.empty((len(w), k, k))

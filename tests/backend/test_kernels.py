@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from instruction_sets import every_instruction_set  # noqa: F401
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import t
 
 from fsdr import _reference
 from fsdr._backend import kernels
@@ -76,23 +77,137 @@ def test_distant_points_weigh_nothing():
 
 
 @pytest.mark.parametrize(("n", "m", "d"), [(0, 3, 2), (1, 1, 1), (67, 13, 3), (130, 75, 9)])
-def test_waves_and_bumps_match_their_formulas(n, m, d):
+def test_waves_match_their_formulas(n, m, d):
     rng = np.random.default_rng(n)
     points, others, values = (rng.standard_normal(shape) for shape in [(n, d), (m, d), (n, 7)])
     phases = points @ others.T
     waves = np.hstack([np.cos(phases), np.sin(phases)])
     assert_close(kernels().waves(points, others), waves)
     assert_close(kernels().wave_sums(points, others, values), waves.T @ values)
-    assert_close(kernels().bumps(points, others, np.ones((m, d))), gaussians(points, others))
 
 
-def test_each_bump_has_its_own_precision_along_each_axis():
+def link(rng, n, q, m):
+    """Indices, centres and precisions. The constant and the linear terms have no precision."""
+    precisions = 3 * rng.random((m, q)) * (np.arange(m) > q)[:, None]
+    return 2 * rng.standard_normal((q, n)), rng.standard_normal((m, q)), precisions
+
+
+def terms_in_full(z, centres, precisions):
+    gaps = 2 * np.arcsinh(z.T[:, None] / 2) - centres
+    terms = np.exp(-(gaps**2 * precisions).sum(axis=2) / 2)
+    terms[:, 1 : 1 + len(z)] = z.T
+    return terms
+
+
+@pytest.mark.parametrize(("n", "q", "m"), [(0, 1, 3), (1, 1, 2), (5, 0, 1), (67, 2, 43), (9, 3, 4)])
+def test_link_terms_match_their_formula(n, q, m):
+    rng = np.random.default_rng(n)
+    arguments, others = link(rng, n, q, m), rng.standard_normal((n, 3))
+    assert_close(kernels().link_terms(*arguments), terms_in_full(*arguments))
+    expected = np.hstack([terms_in_full(*arguments), others])
+    assert_close(kernels().link_terms(*arguments, others), expected)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 6])
+@pytest.mark.parametrize("m", [3, 21])
+def test_index_derivatives_follow_the_chain_rule(m, rows):
+    rng, n, q, k = np.random.default_rng(m), 300, 2, 3
+    z, *basis = link(rng, n, q, m)
+    coef, score, given, w = (rng.standard_normal(s) for s in [(k, m), (k, n), (rows, n), n])
+    # A complex step gives a derivative to full precision.
+    stepped = [terms_in_full(z + 1e-30j * step[:, None], *basis) for step in np.eye(q)]
+    slopes = coef @ np.imag(stepped).swapaxes(1, 2) * 1e30
+    information = np.eye(k)[:, :, None] * given[: k if rows == k else 1]
+    if rows > k:
+        information[np.tril_indices(k)] = information.swapaxes(0, 1)[np.tril_indices(k)] = given
+    curved = np.einsum("kln,aln->akn", information, slopes) * w
+    expected = (slopes * score).sum(1) * w, (slopes * curved).sum(1), slopes, curved
+    found = kernels().index_derivatives(terms_in_full(z, *basis), *basis, coef, score, given, w)
+    for actual, each in zip(found, expected, strict=True):
+        assert_close(actual, each)
+
+
+def factors(rng, n, sizes):
+    """Codes, their indicators, and which pairs of levels belong to a later and an earlier factor."""
+    codes = rng.integers(sizes, size=(n, len(sizes))) + np.cumsum([0, *sizes[:-1]])
+    owner = np.arange(len(sizes)).repeat(sizes)
+    return codes, np.eye(len(owner))[codes].sum(axis=1), owner[:, None] > owner[owner < owner[-1]]
+
+
+@pytest.mark.parametrize("sizes", [[5], [1, 3, 4, 30]])
+@pytest.mark.parametrize(("n", "d"), [(0, 2), (70, 0), (131, 11)])
+def test_codes_give_what_their_indicators_would(n, d, sizes):
+    rng = np.random.default_rng(n)
+    codes, D, is_pair = factors(rng, n, sizes)
+    (levels, paired), X = is_pair.shape, rng.standard_normal((n, d))
+    coef, (score, weights) = rng.standard_normal((3, d + levels)), rng.standard_normal((2, 2, n))
+    assert_close(kernels().linear_values(X, codes, coef), coef @ np.hstack([X, D]).T)
+    assert_close(kernels().linear_values(X, None, coef[:, :d]), coef[:, :d] @ X.T)
+
+    weighted = D.T * weights[:, None]
+    expected = score @ D, weights @ D, weighted @ X, weighted @ D[:, :paired] * is_pair
+    found = kernels().level_sums(X, codes, score, weights, levels, paired)
+    for actual, each in zip(found, expected, strict=True):
+        assert_close(actual, each)
+
+    root, slopes, own, pairs = map(rng.random, [(d, d), (levels, d), levels, (levels, paired)])
+    covariance = np.diag(own) + 2 * np.pad(pairs * is_pair, [(0, 0), (0, levels - paired)])
+    expected = (((X - D @ slopes) @ root.T) ** 2).sum(axis=1) + (D @ covariance * D).sum(axis=1)
+    assert_close(kernels().leverages(X, root, (codes, slopes, own, pairs)), expected)
+
+
+@pytest.mark.parametrize("code", [-1, 4, 2**31 - 1])
+def test_a_code_out_of_range_is_refused(code):
+    if kernels() is _reference:
+        pytest.skip("only native code could write out of bounds")
+    X, ones = np.ones((2, 1)), np.ones((1, 2))
+    for codes in [[0, 3], [1, code]], [[0, 3], [code, 3]], [[0, 3], [2, 3]]:
+        with pytest.raises(ValueError):
+            kernels().level_sums(X, np.array(codes), ones, ones, 4, 2)
+
+
+@pytest.mark.parametrize(("n", "m", "k", "r"), [(0, 2, 1, 1), (67, 1, 2, 0), (131, 45, 3, 6)])
+def test_normal_sums_are_a_gradient_and_gram_matrices(n, m, k, r):
+    rng = np.random.default_rng(n)
+    X, score, information, w = (rng.standard_normal(s) for s in [(n, m), (k, n), (r, n), n])
+    for weights, given in (w, w), (1, None):
+        gradient, hessian = kernels().normal_sums(X, score, information, given)
+        assert_close(gradient, score * weights @ X)
+        assert_close(hessian, np.einsum("rn,na,nb->rab", information * weights, X, X))
+
+
+@pytest.mark.parametrize(("m", "blocks", "r"), [(1, 1, 1), (37, 1, 3), (11, 4, 1)])
+def test_penalised_step_solves_the_normal_equations(m, blocks, r):
+    rng, size = np.random.default_rng(m), m * blocks
+    hessian, roughness = (np.cov(rng.random((k, 9 * k))).reshape(k, k) for k in (size, m))
+    (gradient, coef), strengths = rng.standard_normal((2, r, size)), rng.random(blocks)
+    penalty = np.kron(np.diag(strengths), roughness)
+    covariance, pull = np.linalg.inv(hessian + penalty), gradient - coef @ penalty
+    step, root, df, decrement = kernels().penalised_step(
+        hessian, gradient, coef, roughness, strengths.repeat(m)
+    )
+    assert_allclose(step, pull @ covariance, atol=1e-8)
+    assert_allclose(root.T @ root, covariance, atol=1e-8)
+    assert_allclose(df, (covariance @ hessian).diagonal(), atol=1e-8)
+    assert decrement == pytest.approx(np.vdot(pull @ covariance, pull))
+
+
+@pytest.mark.parametrize("df", [3.0, 1e6])
+def test_student_is_the_t_density_with_its_scores(df):
     rng = np.random.default_rng(0)
-    points, centres, precisions = rng.random((9, 2)), rng.random((43, 2)), 9 * rng.random((43, 2))
-    precisions[0] = 0
-    bumps = kernels().bumps(points, centres, precisions)
-    assert_close(bumps, np.exp(-((points[:, None] - centres) ** 2 * precisions).sum(axis=2) / 2))
-    assert_array_equal(bumps[:, 0], 1)
+    residuals, log_scales = rng.standard_cauchy(203), rng.uniform(-9, 3, 203)
+
+    def loss(mean, log_scale):
+        return t.logpdf(0, df) - t.logpdf(residuals, df, mean, np.exp(log_scale))
+
+    found, h = kernels().student(residuals, log_scales, df, df), 1e-5
+    assert_allclose(found[0], loss(0, log_scales), rtol=1e-9, atol=1e-8)
+    shift = h * np.exp(log_scales)
+    in_mean = (loss(-shift, log_scales) - loss(shift, log_scales)) / 2 / shift
+    in_scale = (loss(0, log_scales - h) - loss(0, log_scales + h)) / 2 / h
+    assert_allclose(found[1:3], [in_mean, in_scale], rtol=1e-3, atol=1e-4)
+    assert_allclose(found[3], found[1] / residuals * (df + 1) / (df + 3))
+    assert_allclose(found[4], 2 * df / (df + 3))
 
 
 @pytest.mark.parametrize(("n", "d", "k"), [(0, 2, 2), (1, 1, 1), (131, 70, 70), (65, 9, 37)])
@@ -130,9 +245,8 @@ def test_inverse_root_refuses_a_matrix_that_is_not_positive_definite(last):
 
 def test_elementary_functions_hold_over_their_range():
     x = np.linspace(-26, 26, 20_001)[:, None]
-    assert_allclose(
-        kernels().bumps(x, np.zeros((1, 1)), np.ones((1, 1))), np.exp(-x * x / 2), rtol=2e-13
-    )
+    bumps = kernels().link_terms(2 * np.sinh(x.T / 2), np.zeros((3, 1)), np.ones((3, 1)))[:, 2:]
+    assert_allclose(bumps, np.exp(-x * x / 2), rtol=1e-12)
     expected = np.hstack([np.cos(40 * x), np.sin(40 * x)])
     assert_allclose(kernels().waves(x, np.full((1, 1), 40.0)), expected, rtol=0, atol=5e-13)
 
@@ -165,23 +279,38 @@ def test_project_subtracts_before_it_multiplies(batch, n, d, k, shape):
     assert_close(kernels().project(points, origin, shape(B)), expected)
 
 
-@pytest.mark.parametrize("name", ["gram", "symmetric gram", "bumps", "project", "leverages"])
-def test_many_rows_match_numpy_with_the_same_bits_on_any_number_of_threads(name):
-    rng = np.random.default_rng(0)
-    # Enough work for several slabs, and a last one that is shorter.
-    points, others, w = (rng.standard_normal(shape) / 6 for shape in [(5003, 45), (43, 45), 5003])
-    arguments = {
-        "gram": (points, points[:, :21], w),
-        "symmetric gram": (points, points, w),
-        "bumps": (points, others, np.abs(others)),
-        "project": (points, others[0], others.T),
-        "leverages": (points, others),
-    }[name]
-    primitive = name.removeprefix("symmetric ")
-    alone = getattr(kernels(), primitive)(*arguments, threads=1)
-    assert_close(alone, getattr(_reference, primitive)(*arguments))
-    for threads in (2, 3, 7):
-        assert_array_equal(getattr(kernels(), primitive)(*arguments, threads=threads), alone)
+def many_rows():
+    """Enough work for several slabs, and a last one that is shorter."""
+    rng, n = np.random.default_rng(0), 7003
+    X, others, (w, *rows) = (rng.standard_normal(s) / 6 for s in [(n, 45), (43, 45), (4, n)])
+    (codes, _, pairs), rows = factors(rng, n, [1, 4, 38]), np.array(rows)
+    z, *basis = link(rng, n, 2, 45)
+    return [
+        ("gram", (X, X[:, :21], w)),
+        ("gram", (X, X, w)),
+        ("project", (X, others[0], others.T)),
+        ("leverages", (X, others)),
+        ("leverages", (X, others, (codes, others, others[:, 0], 1.0 * pairs))),
+        ("link_terms", (z, *basis, X[:, :3])),
+        ("linear_values", (X[:, :2], codes, others)),
+        ("normal_sums", (X, rows, rows, w)),
+        ("level_sums", (X, codes, rows, rows, *pairs.shape)),
+        ("student", (w, rows[0], 8, 7)),
+        ("index_derivatives", (X, *basis, others[:3], rows, rows, w)),
+    ]
+
+
+def test_many_rows_match_numpy_with_the_same_bits_on_any_number_of_threads():
+    def parts(result):
+        return result if isinstance(result, tuple) else (result,)
+
+    for name, arguments in many_rows():
+        alone = parts(getattr(kernels(), name)(*arguments, threads=1))
+        for actual, each in zip(alone, parts(getattr(_reference, name)(*arguments)), strict=True):
+            assert_close(actual, each)
+        for threads in (2, 3, 7):
+            together = parts(getattr(kernels(), name)(*arguments, threads=threads))
+            assert all(map(np.array_equal, together, alone)), name
 
 
 def test_spread_out_breaks_the_ties_of_a_lattice_as_numpy_does():
@@ -213,7 +342,9 @@ def test_any_layout_gives_the_same_result(layout):
     def results(x, w):
         return [
             kernels().gram(x, x[:, :2], w),
-            kernels().bumps(x, x, x * x),
+            kernels().link_terms(x.T, x, x * x, x),
+            *kernels().normal_sums(x, x.T, x.T, w),
+            kernels().linear_values(x, None, x),
             kernels().leverages(x, x),
             kernels().wave_sums(x, x, x),
             *kernels().pair_product((x, w, x), None, x),
@@ -229,8 +360,11 @@ def test_mismatched_shapes_are_refused():
     for name, arguments in [
         ("gram", (x, short)),
         ("gram", (x, x, np.ones(4))),
-        ("bumps", (x, narrow, narrow)),
-        ("bumps", (x, x, short)),
+        ("link_terms", (x.T, narrow, narrow)),
+        ("link_terms", (x.T, x, short)),
+        ("linear_values", (x, None, narrow)),
+        ("normal_sums", (x, short.T, x.T)),
+        ("student", (np.ones(3), np.ones(4), 3, 3)),
         ("leverages", (x, narrow)),
         ("inverse_root", (x,)),
         ("project", (x, np.ones(2), x.T)),

@@ -28,14 +28,15 @@ class Batch(NamedTuple):
     patterns: Array  # (m, k): the distinct sets of missing columns
     pattern_of: Array
 
-    def covariances(self, precision: Array) -> Array:
-        """Of the missing cells given the rest, for each pattern."""
-        return np.linalg.inv(precision[self.patterns[:, :, None], self.patterns[:, None]])
+    def roots(self, precision: Array) -> Array:
+        """For each pattern, R with R'R the covariance of the missing cells given the rest."""
+        cells = self.patterns[:, :, None] * len(precision) + self.patterns[:, None]
+        return kernels().inverse_root(precision.take(cells))
 
-    def fill(self, Z: Array, pull: Array, covariances: Array) -> None:
+    def fill(self, Z: Array, pull: Array, roots: Array) -> None:
         """Put in the conditional means. `pull` is Z, zero in its gaps, times the precision."""
-        cells = self.rows[:, None], self.patterns[self.pattern_of]
-        Z[cells] = -np.einsum("ijk,ik->ij", covariances[self.pattern_of], pull[cells])
+        cells, roots = (self.rows[:, None], self.patterns[self.pattern_of]), roots[self.pattern_of]
+        Z[cells] = -np.einsum("ijk,ij->ik", roots, np.einsum("ijk,ik->ij", roots, pull[cells]))
 
 
 def _distinct(missing: Array) -> tuple[Array, Array]:
@@ -86,8 +87,8 @@ class GapModel:
         np.fill_diagonal(correlation, 1 + LEAST_RIDGE * bool(self.n))
         precision = np.linalg.inv(correlation)
         if self.n:
-            return np.linalg.inv(correlation + np.diag(_ridge(precision, self.n)))
-        return precision
+            precision = np.linalg.inv(correlation + np.diag(_ridge(precision, self.n)))
+        return (precision + precision.T) / 2
 
     def fill(self, X: Array, missing: Array) -> Array:
         filled = np.where(missing, self.mean, X)
@@ -97,7 +98,7 @@ class GapModel:
             Z = (filled - self.mean) / np.where(self._scale > 0, self._scale, np.inf)
             pull = Z @ self._precision
             for batch in _batches(missing):
-                batch.fill(Z, pull, batch.covariances(self._precision))
+                batch.fill(Z, pull, batch.roots(self._precision))
             return np.where(missing, self.mean + Z * self._scale, X)
 
     def projected_covariance(self, missing: Array, directions: Array) -> Array:
@@ -109,9 +110,8 @@ class GapModel:
             return (missing @ products).reshape(len(missing), q, q)
         result, scaled = np.zeros((len(missing), q, q)), directions * self._scale[:, None]
         for batch in _batches(missing):
-            part = scaled[batch.patterns]
-            of_pattern = part.swapaxes(1, 2) @ batch.covariances(self._precision) @ part
-            result[batch.rows] = of_pattern[batch.pattern_of]
+            half = batch.roots(self._precision) @ scaled[batch.patterns]
+            result[batch.rows] = (half.swapaxes(1, 2) @ half)[batch.pattern_of]
         return result
 
 
@@ -150,8 +150,9 @@ def fit_gap_model(X: Array, w: Array, independent: GapModel) -> GapModel:
         centred, unexplained = (Z - centre) * ~missing, np.zeros(p * p)
         pull = centred @ precision
         for batch in batches:
-            covariances = batch.covariances(precision)
-            batch.fill(centred, pull, covariances)
+            roots = batch.roots(precision)
+            batch.fill(centred, pull, roots)
+            covariances = roots.swapaxes(1, 2) @ roots
             covariances *= np.bincount(batch.pattern_of, w[batch.rows])[:, None, None]
             cells = batch.patterns[:, :, None] * p + batch.patterns[:, None]
             unexplained += np.bincount(cells.ravel(), covariances.ravel(), p * p)

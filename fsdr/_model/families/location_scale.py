@@ -12,7 +12,7 @@ from ..._core.typing import Array
 from ..settings import settings
 from ..solver import relearn
 from ..terms.bumps import FIRST_STRENGTHS, Basis
-from ..terms.products import leverages, linear_values, normal_sums
+from ..terms.products import linear_values, normal_sums
 from .base import Derivatives, Family, Link, Refit, charge
 from .least_squares import LeastSquares
 from .noise import NOISES, NORMAL, Censoring, Student
@@ -91,7 +91,10 @@ class LocationScale(Family):
         )
         if (fall := (_function(y.rates, step[m:]) / rate).max()) > 0.8:  # g must keep rising
             step -= (1 - 0.8 / fall) * np.linalg.solve(root[m:, m:].T, step[m:]) @ root[m:]
-        moved, variance = _function(both, step), leverages(both[:, :m], root[:m, :m]) * w
+        moved = _function(both, step)
+        variance = (
+            link.basis.variances(both[:, :m], root[:m, :m], w * information[0], df[:m].sum()) * w
+        )
         leverage = variance * information[0]
         shift = (variance * score[0] - leverage * moved) / np.maximum(1 - leverage, 1e-4)
         coef += step
@@ -105,14 +108,15 @@ class LocationScale(Family):
         score = self.noise.derivatives(residual, log_scale, y.censoring).score[1]
         ratio = max(1 + w @ score / (w @ y.is_exact), 1e-6 + len(y.censoring.rows) / len(w))
         log_scale, root = _in_range(log_scale + math.log(ratio) / 2), None
-        for _ in range(2):
+        basis = link.basis
+        for _ in range(1 if basis.has_many_rows(len(w)) and link.coef[1].any() else 2):
             _, score, information = self.noise.derivatives(residual, log_scale, y.censoring)
             working = information[1:] * log_scale + np.minimum(score[1], self._largest_score)
             gradient, hessian = normal_sums(
                 terms, working, information[1:] if root is None else None, w
             )
             if root is None:
-                penalty = link.basis.roughness, link.strengths[1, link.basis.group]
+                penalty = basis.roughness, link.strengths[1, basis.group]
                 _, root, df, _ = kernels().penalised_step(hessian[0], gradient, gradient, *penalty)
             coef = root @ gradient[0] @ root
             log_scale = _in_range(_function(terms, coef))

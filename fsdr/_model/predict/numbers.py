@@ -15,7 +15,7 @@ from ..._core.typing import Array
 from .. import IndexModel
 from ..settings import settings
 from .choice import choose
-from .mean import Standardizer, best_mean, fit_mean, ridge_mean
+from .mean import Mean, Standardizer, best_mean, fit_mean, ridge_mean
 from .spread import ABSOLUTE_NORMAL, Spread, fit_spread, noise_quantiles
 from .surface import Distribution, Surface, averaged
 from .training import Training, widened
@@ -79,29 +79,38 @@ def _linear(x: Array, knots: Array, values: Array) -> tuple[Array, Array]:
     return values[piece] + slope * (x - knots[piece]), slope
 
 
+def _zoom(mean: Mean, rows: Training, standardize: Standardizer) -> float:
+    """How many times the search's bumps the final mean should have."""
+    if mean.df <= settings.rich_share * mean.coef.size:
+        return 1
+    if rows.sample.is_complete:
+        return settings.final_zoom
+    # A pass costs the square of the bumps, so the sample must first show that they pay.
+    usual, finer = (
+        fit_mean(rows, standardize, rows.basis(each), mean) for each in (1, settings.final_zoom)
+    )
+    return settings.final_zoom if finer.loss < usual.loss - settings.least_gain else 1
+
+
 def _refined(spread: Spread, standardize: Standardizer, model: IndexModel) -> tuple[Spread, Any]:
     """Fit one column again: on all the rows, under weights that follow the scale, and with bumps
     that are finest where the mean bends most. Also the turn to the axes of those bumps."""
-    mean, log_scale, rows, turn = (
-        spread.mean,
-        spread.log_scale,
-        spread.mean.rows.on_all_rows(),
-        None,
-    )
-    if mean.basis.is_linear and not rows.reads_all:
+    mean, log_scale, rows, turn = spread.mean, spread.log_scale, spread.mean.rows, None
+    if mean.basis.is_linear and rows.sample.is_complete:
         return spread, turn
-    if mean.basis.is_linear:  # all the rows may show a curve that the sample does not
-        zoom = float(not model.link.basis.is_linear)
-    else:
-        zoom = settings.final_zoom if mean.df > settings.rich_share * mean.coef.size else 1
-        slopes = mean.link.slopes(mean.basis.at(rows.z))[:, 0]
+    if not mean.basis.is_linear:
+        slopes = mean.link.with_coef(mean.coef).slopes(mean.basis.at(rows.z))[:, 0]
         turn, bends, _ = np.linalg.svd(np.atleast_2d(np.cov(slopes, aweights=rows.sample.w)))
         rows, log_scale = (
             rows.turned(turn, (bends + 1e-12) ** -0.5),
             log_scale._replace(turn=turn.T),
         )
     standardize = standardize.following(log_scale, rows)
-    return fit_spread(fit_mean(rows, standardize, rows.basis(zoom), mean)), turn
+    if mean.basis.is_linear:  # all the rows may show a curve that the sample does not
+        basis = rows.basis(not model.link.basis.is_linear)
+    else:
+        basis = rows.basis(_zoom(mean, rows, standardize))
+    return fit_spread(fit_mean(rows.on_all_rows(), standardize, basis, mean)), turn
 
 
 def _finished(first: Spread, standardize: Standardizer, model: IndexModel) -> tuple[Any, ...]:

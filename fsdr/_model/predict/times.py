@@ -29,9 +29,24 @@ class Times(Distribution):
         exposure = np.diff(np.minimum(self.edges[:, None], passed), axis=0)
         return np.exp(np.minimum(self.functions(z) @ self.contrasts, 30)) @ exposure
 
+    def _survival(self, passed: Array, z: Array) -> Array:
+        return np.exp(-self._hazards(passed, z))
+
     def survival(self, times: Array, z: Array, covariance: Array | None) -> Array:
-        hazards = partial(self._hazards, self.passed[self.steps.searchsorted(times, "right")])
-        return averaged(lambda z: np.exp(-hazards(z)), z, covariance)
+        passed = self.passed[self.steps.searchsorted(times, "right")]
+        curves = self._survival(passed, z)
+        if covariance is not None:
+            # The mean over a row's gaps is found in each half of a period, and has a constant hazard
+            # within it.
+            rows, ends = (
+                covariance.any(axis=(1, 2)),
+                np.unique(np.minimum(self.edges, self.passed[-1])),
+            )
+            knots = np.union1d(ends, (ends[1:] + ends[:-1]) / 2)
+            known = averaged(partial(self._survival, knots), z[rows], covariance[rows])
+            shares = np.clip((passed - knots[:-1, None]) / np.diff(knots)[:, None], 0, 1)
+            curves[rows] = np.exp(np.diff(np.log(np.maximum(known, 1e-300))) @ shares)
+        return curves
 
     def risk(self, z: Array, covariance: Array | None) -> Array:
         """The chance of failing before an event that is drawn at random."""

@@ -16,16 +16,12 @@ class GapWeights:
     tolerance: float  # the blur, in those units squared, that halves a weight
     least_blur: float = 0.0
 
-    def _blur(self, missing: Array) -> Array:
+    def blur(self, missing: Array) -> Array:
         return np.einsum("naa->n", self.encoding.gap_covariance(missing, self.directions))
 
-    def calibrated(self, missing: Array) -> "GapWeights":
-        return replace(
-            self, least_blur=float(np.quantile(self._blur(missing), settings.clearest_share))
-        )
+    def calibrated(self, blur: Array) -> "GapWeights":
+        return replace(self, least_blur=float(np.quantile(blur, settings.clearest_share)))
 
-    def __call__(self, missing: Array) -> Array:
-        excess = np.maximum(
-            self._blur(missing) / (1 + self.least_blur) - 1 + 1 / (1 + self.least_blur), 0
-        )
+    def __call__(self, blur: Array) -> Array:
+        excess = np.maximum(blur - self.least_blur, 0) / (1 + self.least_blur)
         return 1 / (1 + (excess / self.tolerance) ** 2)

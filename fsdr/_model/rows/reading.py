@@ -64,6 +64,36 @@ class Layout(NamedTuple):
         """The levels that have no indicator."""
         return int(np.count_nonzero(self.encoded >= 0)) - len(self.used)
 
+    def without_rare(self, columns: Columns) -> tuple["Layout", Columns, Array]:
+        """For a search on these few rows: each factor's rarest levels join its last one, except in
+        the largest factor, whose levels cost little. Also which loadings are left."""
+        if columns.codes is None:
+            return self, columns, np.arange(len(self.encoded))
+        d, is_kept = self.n_numbers, np.bincount(columns.codes.ravel(), None, columns.n_levels) > 3
+        is_kept[self.starts[1:] - 1] = is_kept[self.loadings[d:] - d] = True
+        is_kept[columns.n_paired :] = True
+        counts, kept = (
+            np.append(0, is_kept.cumsum()),
+            np.append(np.arange(d), d + np.flatnonzero(is_kept)),
+        )
+        starts = counts[self.starts]
+        codes = np.where(is_kept, counts[:-1], (starts[1:] - 1).repeat(np.diff(self.starts)))
+        layout = Layout(
+            self.used,
+            self.scale,
+            kept.searchsorted(self.loadings),
+            self.encoded[kept],
+            starts,
+            _pools(d, starts),
+        )
+        return (
+            layout,
+            Columns(
+                columns.numbers, codes.astype(np.intc)[columns.codes], *starts[:-3:-1].tolist()
+            ),
+            kept,
+        )
+
     def columns(self, X: Array, codes: Array | None) -> Columns:
         """From a standardised X, and a block's codes."""
         if codes is None or len(self.starts) == 1:
@@ -77,11 +107,12 @@ class Layout(NamedTuple):
 def _pools(n_numbers: int, starts: Array) -> tuple[Pool, ...]:
     """A prior for each large factor, and one for the numbers and the other factors."""
     edges = (n_numbers + starts[1:]).tolist()
-    own = [
-        slice(*span) for span in pairwise(edges) if span[1] - span[0] > settings.own_prior_levels
-    ]
-    shared = np.delete(np.arange(own[0].start if own else edges[-1]), n_numbers)
-    return tuple(map(Pool, [shared] * bool(len(shared)) + own))
+    spans = [np.arange(*span) for span in pairwise(edges)]
+    own = [span for span in spans if len(span) > settings.own_prior_levels]
+    small = [span for span in spans if len(span) <= settings.own_prior_levels]
+    return tuple(
+        Pool(each) for each in (np.concatenate([np.arange(n_numbers), *small]), *own) if len(each)
+    )
 
 
 class ModelRows(NamedTuple):
@@ -123,7 +154,7 @@ class Reading:
         if discount is not None:
             w, outlying = w * discount, Outlying.of(block.index[discount < 1])
         if self.gaps and block.missing is not None:
-            w = w * self.gaps(block.missing)
+            w = w * self.gaps(self.gaps.blur(block.missing))
         if self.class_codes is not None:
             y = self.class_codes[y]
             w = w * (y >= 0)  # a model knows nothing of a class that the sample missed

@@ -146,6 +146,15 @@ class Sample:
         columns = self.columns.take(rows)
         return replace(self, X=X, columns=columns, y=y, w=w, positions=positions, _encoded={})
 
+    def part(self, size: int) -> tuple["Sample", Array]:
+        """The first rows, for a search of their own, and which of the loadings it has."""
+        part = self.take(slice(size))
+        layout, columns, kept = self.reading.layout.without_rare(part.columns)
+        if len(kept) < len(self.reading.layout.encoded):
+            reading, moments = replace(self.reading, layout=layout), moments_of(columns, part.w)
+            part = replace(part, columns=columns, moments=moments, reading=reading)
+        return part, kept
+
     def reweighted(self, w: Array) -> "Sample":
         """The same rows under weights that are too alike to call for another leverage penalty."""
         twin = replace(self, w=w)

@@ -99,7 +99,7 @@ class AllRows:
 
     def _sums(self, fit: Fit, wants_hessian: bool, wants_test: bool) -> _Sums:
         sample, basis = self.sample, fit.link.basis
-        terms = basis.smooth.at(sample.columns.times(fit.B))
+        terms = basis.smooth.at(sample.columns.times(fit.B)[: settings.smoothing_rows])
         means, span = (
             curved_means(sample, fit.B, basis, terms, sample.w),
             sample.covariance_with(fit.B),
@@ -162,19 +162,19 @@ class AllRows:
         start = self._in_sample.relaid(Fit.start(self.sample, B, source.link), source)
         return self._refine(start, is_settled=False)
 
-    def curve(self, fit: Fit, evidence: Evidence) -> Fit:
+    def curve(self, fit: Fit, evidence: Evidence, target: float) -> Fit:
         is_faint = fit.q == 1 and fit.loss > -2 * settings.clear_gain
         tested = self.sample.normalised(evidence.directions[:, :1])[0]
         return self._propose(tested if is_faint else fit.B, fit)
 
-    def extend(self, fit: Fit, evidence: Evidence) -> Fit:
+    def extend(self, fit: Fit, evidence: Evidence, target: float) -> Fit:
         return self._propose(self.sample.appended(fit.B @ fit.axes, evidence.directions[:, 0]), fit)
 
     def extend_linear(self, fit: Fit) -> Fit:
         """Passes are dear, so `extend` alone is tried."""
         return fit
 
-    def improve(self, fit: Fit) -> Fit:
+    def improve(self, fit: Fit, target: float) -> Fit:
         return fit
 
     def reduce(self, fit: Fit) -> Fit:

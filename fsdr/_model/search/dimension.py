@@ -29,16 +29,16 @@ class Moves(Protocol):
     def gain(self, incumbent: Fit, challenger: Fit) -> float:
         """How far the challenger lowers the held-out loss."""
 
-    def curve(self, fit: Fit, evidence: Evidence) -> Fit:
-        """The best fit of the same dimension with a curved link."""
+    def curve(self, fit: Fit, evidence: Evidence, target: float) -> Fit:
+        """The best fit of the same dimension with a curved link. It may give up on a `target` loss."""
 
     def extend_linear(self, fit: Fit) -> Fit:
         """The same for a linear fit, whose link stays linear."""
 
-    def extend(self, fit: Fit, evidence: Evidence) -> Fit:
+    def extend(self, fit: Fit, evidence: Evidence, target: float) -> Fit:
         """The best fit with one more direction."""
 
-    def improve(self, fit: Fit) -> Fit:
+    def improve(self, fit: Fit, target: float) -> Fit:
         """The fit after more steps, if they are cheap."""
 
     def reduce(self, fit: Fit) -> Fit:
@@ -49,6 +49,13 @@ def least_gain(challenger: Fit, is_tested: bool) -> float:
     """What a search on noise seldom gains. It is less if the test has called for the search."""
     bar = settings.tested_gain if is_tested else settings.untested_gain
     return bar(0 if challenger.df is None else challenger.df.mean())
+
+
+def _target(incumbent: Fit) -> float:
+    """A loss that any challenger must get below, if its gain is the difference in losses."""
+    return (
+        np.inf if incumbent.squares is not None else incumbent.loss - settings.tested_gain.constant
+    )
 
 
 def _surplus(moves: Moves, incumbent: Fit, challenger: Fit, pvalue: float) -> float:
@@ -84,10 +91,12 @@ def _contested(moves: Moves, fit: Fit, larger: Fit, pvalue: float) -> tuple[Fit,
 
 def _one_more(moves: Moves, fit: Fit, evidence: Evidence) -> tuple[Fit, Fit, float]:
     """The best fits of this dimension and of the next, and the latter's surplus."""
-    larger = moves.extend(fit, evidence)
+    larger = moves.extend(fit, evidence, _target(fit))
     fit, surplus = _contested(moves, fit, larger, evidence.pvalue)
     if surplus <= 0 and evidence.pvalue < settings.certain_level:
-        larger = moves.improve(larger)  # the smaller fit's link has had many more steps
+        larger = moves.improve(
+            larger, _target(fit)
+        )  # the smaller fit's link has had many more steps
         fit, surplus = _contested(moves, fit, larger, evidence.pvalue)
     return fit, larger, surplus
 
@@ -98,7 +107,7 @@ def _paying_curve(moves: Moves, fit: Fit, evidence: Evidence, level: float) -> F
     is_faint = fit.loss > -2 * settings.clear_gain and level > settings.level
     if pvalue >= level and not is_faint:
         return None
-    curved = moves.curve(fit, evidence)
+    curved = moves.curve(fit, evidence, _target(fit))
     return curved if _surplus(moves, fit, curved, pvalue) > 0 else None
 
 
@@ -143,7 +152,7 @@ def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, history: H
         if fit.q >= most or (evidence.pvalue > level and not is_forced):
             return fit
         if is_forced:
-            larger = moves.extend(fit, evidence)
+            larger = moves.extend(fit, evidence, np.inf)
             if has_plane and (linear := moves.extend_linear(fit)) is not fit:
                 larger = min(larger, linear, key=lambda each: each.loss)
             surplus = _surplus(moves, fit, larger, evidence.pvalue)

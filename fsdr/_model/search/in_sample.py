@@ -142,12 +142,17 @@ class InSample:
         link = link.moved_to(basis, z, values, sample.w)
         return Fit(fit.B @ turn, link, fit.prior.turned(turn), fit.turned_shift(turn))
 
-    def polish(self, rough: Fit, source: Fit) -> Fit:
+    def _refined(self, fit: Fit, schedule: Schedule, target: float = np.inf) -> Fit:
+        """On few rows, steps are cheap and the loss is too noisy to give up on a `target`."""
+        return refine(self.sample, fit, schedule, target if self.is_large else np.inf)
+
+    def polish(self, rough: Fit, source: Fit, target: float = np.inf) -> Fit:
         """Refine rough directions under the family of `source`, laying out the bumps twice."""
+        start = self.relaid(rough, source)
         if self.is_large or rough.q > settings.raced_dimension:
-            return refine(self.sample, self.relaid(rough, source), settings.direct_steps)
-        fit = refine(self.sample, self.relaid(rough, source), settings.rough_steps)
-        return refine(self.sample, self.relaid(fit), settings.trial_steps)
+            return self._refined(start, settings.direct_steps, target)
+        fit = self._refined(start, settings.rough_steps)
+        return self._refined(self.relaid(fit), settings.trial_steps)
 
     def race(self, starts: list[Array], incumbent: Fit) -> Fit:
         """Give every start a few least-squares steps, and the best one the rest."""
@@ -156,33 +161,30 @@ class InSample:
             w = sample.w / (incumbent.squares[1] + np.median(incumbent.squares[1]))
             sample = sample.reweighted(w * (sample.n / w.sum()))
         family = LeastSquares.of(sample.targets, learns=False)
-        is_crowded = sample.n < 30 * len(incumbent.B)  # so that the loadings need shrinking
-        pools = sample.reading.pools if is_crowded else ()
+        is_crowded = sample.n < settings.raced_rows_per_column * len(incumbent.B)
+        prior = Prior.flat(sample.reading.pools, *starts[0].T.shape)
+        raced = prior if is_crowded else replace(prior, pools=())
+        steps = settings.race_steps._replace(holds_out=is_crowded)
         for B in starts:
             if not any(self._is_near(B, fit.B) for fit in fits):
                 basis = Basis.curved(sample.columns.times(B), sample.n, most=settings.raced_terms)
-                start = Fit(B, family.start(basis), Prior.flat(pools, *B.T.shape))
-                fits.append(
-                    refine(sample, start, settings.race_steps._replace(holds_out=is_crowded))
-                )
+                fits.append(refine(sample, Fit(B, family.start(basis), raced), steps))
         best, steps = lowest(*fits), settings.winner_steps._replace(holds_out=is_crowded)
         if best.error > 2 * steps.tolerance:
             best = refine(sample, self.relaid(best), steps)
-        return (
-            best
-            if is_crowded
-            else replace(best, prior=Prior.flat(sample.reading.pools, *best.B.T.shape))
-        )
+        return best if is_crowded else replace(best, prior=prior)
 
-    def _linear(self, family: Family, B: Array, schedule: Schedule | None = None) -> Fit:
+    def _linear(self, family: Family, B: Array, schedule: Schedule, target: float = np.inf) -> Fit:
         start = Fit.start(self.sample, B, family.start(Basis.linear(B.shape[1])))
-        return refine(self.sample, start, schedule or settings.linear_steps)
+        return refine(self.sample, start, schedule, target)
 
     def first(self) -> Fit:
         """The incumbent: one index and a linear link."""
         family = self.families[0]
         B = self.sample.from_whitened(self._linear_starts[:, :1])
-        return self.settle(self._planes(B) if family.has_linear_planes else self._linear(family, B))
+        if family.has_linear_planes:
+            return self.settle(self._planes(B))
+        return self.settle(self._linear(family, B, settings.linear_steps))
 
     def _planes(self, B: Array) -> Fit:
         """Fisher's discriminant, or the likelihood's directions if they hold out better.
@@ -199,8 +201,9 @@ class InSample:
     def plain(self, fit: Fit) -> Fit | None:
         """Least squares on y's own scale, unless the linear fit describes y better."""
         family = self.families[0].plain_rival
-        plain = family and self._linear(family, fit.B)
-        return plain if plain and plain.loss < fit.loss + settings.slack else None
+        target, steps = fit.loss + settings.slack, settings.linear_steps._replace(least=2)
+        plain = family and self._linear(family, fit.B, steps, target)
+        return plain if plain and plain.loss < target else None
 
     def _weigh_gaps(self, fit: Fit, tolerance: float) -> Fit:
         sample, missing = self._unblurred, self._unblurred.block.missing
@@ -210,8 +213,9 @@ class InSample:
         for _ in range(3):
             values, vectors = np.linalg.eigh(fit.information / self.sample.n)
             directions = sample.reading.to_original(fit.B @ vectors * np.sqrt(np.abs(values)))[0]
-            gaps = GapWeights(sample.reading.encoding, directions, tolerance).calibrated(missing)
-            earlier, weights = weights, gaps(missing)
+            gaps = GapWeights(sample.reading.encoding, directions, tolerance)
+            gaps = gaps.calibrated(blur := gaps.blur(missing))
+            earlier, weights = weights, gaps(blur)
             if np.abs(weights - earlier).mean() < 0.01:
                 break
             reading = replace(sample.reading, gaps=gaps)
@@ -223,11 +227,11 @@ class InSample:
         return self._weigh_gaps(fit, settings.gap_tolerance / self._unblurred.n**0.5)
 
     def conclude(self, fit: Fit) -> Fit:
-        """With the choices made, let the rows with gaps count, and fit the link at the final B."""
+        """With the choices made, let the rows with gaps count."""
         strict, loss = self.sample, fit.loss
         fit = self._weigh_gaps(fit, min(1, 4 * settings.gap_tolerance / self._unblurred.n**0.5))
         self.sample = strict
-        return replace(refit_link(self.sample, fit), loss=loss)
+        return replace(fit, loss=loss)
 
     def without_harmful_noise(self, fit: Fit, data: Dataset) -> Array:
         """B, with zero for a faint loading that would decide the indices of the outlying rows."""
@@ -243,65 +247,74 @@ class InSample:
         is_harmful = (fit.z_squared < 9) & (inflation > 100)
         return fit.B if is_harmful.all() else fit.B * ~is_harmful[:, None]
 
-    def curve(self, fit: Fit, evidence: Evidence) -> Fit:
+    def curve(self, fit: Fit, evidence: Evidence, target: float) -> Fit:
         """The best fit of the same dimension with a curved link."""
         if fit.q > 1 or (self.is_large and fit.angles[0] < settings.doubtful_angle):
-            return self.polish(fit, fit)
-        peaks = peak_start(self.sample, self.sample.T[:, 0])
+            return self.polish(fit, fit, target)
         tested = self.sample.normalised(evidence.directions[:, :1])[0]
-        *smooth, peak = (self.sample.from_whitened(each[:, :1]) for each in [*self._starts, peaks])
+        views = [*self._starts, peak_start(self.sample, self.sample.T[:, 0])]
+        *smooth, peak = (self.sample.from_whitened(each[:, :1]) for each in views)
         rough = self.race([fit.B, *smooth, tested, peak], fit)
-        return self.polish(
-            fit if self._is_near(rough.B, fit.B) and fit.angles[0] < 0.1 else rough, fit
-        )
+        is_confirmed = self._is_near(rough.B, fit.B) and fit.angles[0] < 0.1
+        return self.polish(fit if is_confirmed else rough, fit, target)
 
     def extend_linear(self, fit: Fit) -> Fit:
         """A linear fit with one more direction, from the leading ones of the classes' means."""
         return self._planes(self.sample.from_whitened(self._linear_starts[:, : fit.q + 1]))
 
-    def extend(self, fit: Fit, evidence: Evidence) -> Fit:
+    def extend(self, fit: Fit, evidence: Evidence, target: float) -> Fit:
         """The best fit with one more direction."""
         sample, known, q = self.sample, fit.B @ fit.axes, fit.q + 1
         starts = [sample.appended(known, direction) for direction in evidence.directions.T]
         if q > settings.raced_dimension or self.is_large:
-            return self.polish(Fit.start(sample, starts[0], fit.link), fit)
+            shift = fit.turned_shift(np.column_stack([fit.axes, np.zeros(fit.q)]))
+            return self.polish(Fit.start(sample, starts[0], fit.link, shift), fit, target)
         starts += [sample.from_whitened(each[:, :q]) for each in self._starts if each.shape[1] >= q]
-        return self.polish(self.race(starts, fit), fit)
+        return self.polish(self.race(starts, fit), fit, target)
 
-    def adopt(self, fit: Fit, is_carried: bool = True) -> Fit:
+    def adopt(self, fit: Fit, is_carried: bool = True, target: float = np.inf) -> Fit:
         """Refine a fit on a fresh layout, by default one that comes from fewer rows."""
         fit = replace(fit, loo_shift=None) if is_carried else fit
         start = self.relaid(fit, is_linear=fit.link.basis.is_linear)
-        return refine(self.sample, start, settings.trial_steps)
+        return self._refined(start, settings.trial_steps, target)
 
-    def improve(self, fit: Fit) -> Fit:
-        return self._zoomed(lowest(fit, self.adopt(fit, is_carried=False)))
+    def improve(self, fit: Fit, target: float) -> Fit:
+        return self._zoomed(lowest(fit, self.adopt(fit, False, target)))
 
     def _zoomed(self, fit: Fit) -> Fit:
         """Try finer bumps, if the finest are in use."""
         if fit.q > 2 or not fit.link.is_rough:
             return fit
-        finer = refine(self.sample, self.relaid(fit, zoom=settings.zoom), settings.trial_steps)
+        finer = self._refined(self.relaid(fit, zoom=settings.zoom), settings.trial_steps, fit.loss)
         return finer if self.gain(fit, finer) > 0 else fit
+
+    def _rival_gain(self, fit: Fit, family: Family) -> tuple[Fit, float]:
+        """A first fit of another family at the same directions, and how much lower its loss is."""
+        sample, basis = self.sample, fit.link.basis
+        if not basis.is_linear:
+            most = family.most_terms(fit.q, sample.n)
+            basis = Basis.curved(fit.indices(sample), sample.n, None, most)
+        trial = refit_link(sample, replace(fit, link=family.start(basis)))
+        return trial, fit.loss - trial.loss
+
+    def _is_promising(self, fit: Fit, family: Family) -> bool:
+        """Whether another family comes near the fit's on a part of the rows."""
+        rows = slice(search_rows(self.sample))
+        part = InSample(self.sample.take(rows), self.families, self.heeds_units)
+        own = refit_link(part.sample, Fit.start(part.sample, fit.B, fit.link))
+        return part._rival_gain(own, family)[1] > -settings.rival_head_start
 
     def finish(self, fit: Fit) -> Fit:
         """Try the other families, and converge."""
-        sample = self.sample
-        if fit.link.family.is_doubtful(fit.link.basis):
-            for family in self.families[1:]:
-                z = fit.indices(sample)
-                basis = fit.link.basis
-                if not basis.is_linear:
-                    basis = Basis.curved(z, sample.n, None, family.most_terms(fit.q, sample.n))
-                trial = refit_link(sample, replace(fit, link=family.start(basis)), 2)
-                if trial.loss < fit.loss + settings.rival_head_start:
+        for family in self.families[1:] if fit.link.family.is_doubtful(fit.link.basis) else ():
+            if not self.is_large or self._is_promising(fit, family):
+                trial, gain = self._rival_gain(fit, family)
+                if gain > -settings.rival_head_start:
                     fit = lowest(fit, self.adopt(trial, is_carried=False))
         fit = self._zoomed(fit)
-        if fit.error > settings.final_steps.tolerance:
-            finished = refine(sample, fit, settings.final_steps)
-            fit = (
-                finished
-                if finished.loss < fit.loss + settings.least_gain
-                else replace(fit, error=0.0)
-            )
-        return fit
+        if fit.error <= settings.final_steps.tolerance:
+            return fit
+        finished = refine(self.sample, fit, settings.final_steps)
+        return (
+            finished if finished.loss < fit.loss + settings.least_gain else replace(fit, error=0.0)
+        )

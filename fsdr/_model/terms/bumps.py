@@ -12,7 +12,7 @@ import numpy as np
 from ..._backend import kernels
 from ..._core.typing import Array
 from ..settings import settings
-from .products import gram, inverse_root, link_terms
+from .products import gram, inverse_root, leverages, link_terms
 
 # The widths of the coarse, medium and fine bumps and their numbers for 500 rows, by dimension.
 _SCALES = {
@@ -119,7 +119,7 @@ class Basis:
 
     @cached_property
     def smooth(self) -> "Basis":
-        """The leading terms, without the fine bumps."""
+        """The leading terms, up to the medium bumps."""
         m = int(self.group.searchsorted(3, "right"))
         smooth = Basis(self.centres[:m], self.precisions[:m], self.group[:m])
         vars(smooth)["roughness"] = self.roughness[:m, :m]
@@ -132,6 +132,24 @@ class Basis:
     def at(self, z: Array, columns: Array | None = None) -> Array:
         """The terms at some rows' indices, (n, q) -> (n, m), followed by any other columns."""
         return link_terms(z.T, self.centres, self.precisions, columns)
+
+    def has_many_rows(self, n: int) -> bool:
+        return not self.is_linear and n >= settings.many_rows_per_term * len(self)
+
+    def variances(self, terms: Array, root: Array, weights: Array, df: float) -> Array:
+        """Of a fitted function at each row. Among many rows, only the outer ones differ enough
+        to matter, and the others share what those leave of the degrees of freedom."""
+        n, q = len(terms), self.centres.shape[1]
+        if not self.has_many_rows(n):
+            return leverages(terms, root)
+        radius = np.square(terms[:, 1 : 1 + q]) @ np.ones(q)
+        outer = np.flatnonzero(radius > np.sort(radius[:1000])[-100])
+        exact = leverages(terms[outer], root)
+        variances = (
+            max(df - exact @ weights[outer], 0) / (n - len(outer)) * 2 / (weights + weights.mean())
+        )
+        variances[outer] = exact
+        return variances
 
     def penalty(self, strengths: Array) -> Array:
         return self.roughness * strengths[self.group]

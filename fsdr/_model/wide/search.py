@@ -156,7 +156,7 @@ class Screening:
         )
         ridges = [self._ridge(t, w, self._stages) for t in T]
         if ridges[0] and (plain := self._families[0].plain_rival):  # y's own scale may suit better
-            rival = self._ridge(self._base.encoded(plain)[:, 0], w, self._stages)
+            rival = self._ridge(self._base.encoded(plain)[0], w, self._stages)
             ridges = [rival] if rival and rival.gain > ridges[0].gain else ridges
         self._opening = self._table([chosen], ridges, np.zeros(len(scores), bool))
         return self._noted(self._moves(self._opening).first(), self._opening)
@@ -276,15 +276,15 @@ class Screening:
         self._noted(fit, table)
         return self.settle(fit) if self.gain(incumbent, fit) > -self._chance_gain else fit
 
-    def curve(self, fit: Fit, evidence: Evidence) -> Fit:
+    def curve(self, fit: Fit, evidence: Evidence, target: float) -> Fit:
         start, moves, _ = self._explored[fit]
-        return self._challenger(fit, moves.curve(start, evidence), self._tables[start])
+        return self._challenger(fit, moves.curve(start, evidence, np.inf), self._tables[start])
 
-    def extend(self, fit: Fit, evidence: Evidence) -> Fit:
+    def extend(self, fit: Fit, evidence: Evidence, target: float) -> Fit:
         start, moves, _ = self._explored[fit]
         if len(start.B) == fit.q:
             raise self._too_many(fit.q + 1)
-        larger = self._challenger(fit, moves.extend(start, evidence), self._tables[start])
+        larger = self._challenger(fit, moves.extend(start, evidence, np.inf), self._tables[start])
         doubted = self._noted(self._doubted(larger), self._tables[larger])
         self._settled |= {doubted} if larger in self._settled else set()
         return doubted
@@ -297,7 +297,7 @@ class Screening:
         larger = self._moves(table).extend_linear(start)
         return fit if larger is start else self._challenger(fit, larger, table)
 
-    def improve(self, fit: Fit) -> Fit:
+    def improve(self, fit: Fit, target: float) -> Fit:
         return fit
 
     def reduce(self, fit: Fit) -> Fit:
