@@ -52,6 +52,11 @@ class Fit:
         """Whether it has one index and a linear link."""
         return self.q == 1 and self.link.basis.is_linear
 
+    @property
+    def is_discriminant(self) -> bool:
+        """Whether it parts classes by planes."""
+        return self.link.basis.is_linear and self.link.family.has_linear_planes
+
     def indices(self, sample: Sample) -> Array:
         """The sample's held-out indices."""
         z = sample.columns.times(self.B)
@@ -122,6 +127,20 @@ def residualised(columns: Columns, terms: Array, means: Array) -> Columns:
     return columns._replace(numbers=np.subtract(columns.numbers, numbers, out=numbers))
 
 
+def _with_fixed_scale(
+    hessian: CrossProducts, span: Array, z: Array, weights: Array
+) -> CrossProducts:
+    """The link absorbs the indices' scale. So where only rows near z = 0 are informative, as
+    between two classes, the prior must not find that scale loose and shrink all the loadings."""
+    span, lacking = (
+        span[: hessian.numbers.shape[1]],
+        weights.sum(axis=1)[:, None] - weights @ (z * z),
+    )
+    return hessian._replace(
+        numbers=hessian.numbers + span * np.maximum(lacking, 0)[:, None] @ span.T
+    )
+
+
 def _overlap(index: IndexDerivatives, moves: Array) -> float:
     """The directions step one by one, and may take the same ground by this factor."""
     slope, curved = (np.einsum("an,akn->kn", moves, each) for each in (index.slopes, index.curved))
@@ -148,6 +167,7 @@ class InMemory(NamedTuple):
             sample.columns, terms, curved_means(sample, fit.B, link.basis, terms, emphasis)
         )
         gradient, hessian = columns.sums(score, weights)
+        hessian = _with_fixed_scale(hessian, sample.covariance_with(fit.B), z, weights)
         penalised = (
             (gradient, hessian)
             if link.basis.is_linear
@@ -304,7 +324,9 @@ def descend(rows: Stepping, fit: Fit, schedule: Schedule, target: float = np.inf
         damping = lengths if done == 1 or is_exact else np.minimum(lengths, settings.shift_damping)
         best, fit = step, _followed(sample, step, lengths, damping, error)
         is_hopeless = fit.loss - (schedule.most - done) * max(gain, size) > target
-        if done >= schedule.least and (error <= schedule.tolerance or is_hopeless):
+        # Of an almost exact line, the noise is mostly the shifts, which fall with it step by step.
+        has_converged = error <= schedule.tolerance and not (is_exact and gain > sample.n / 4)
+        if done >= schedule.least and (has_converged or is_hopeless):
             break
     return fit
 

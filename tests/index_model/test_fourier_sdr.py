@@ -131,7 +131,7 @@ def test_says_when_it_stops_at_its_cap():
 
 
 def test_says_when_it_does_not_converge(monkeypatch):
-    monkeypatch.setattr(settings, "LONGEST_STEP", 1e-3)
+    monkeypatch.setitem(vars(settings), "longest_step", 1e-3)
     with pytest.warns(UserWarning, match="did not converge"):
         assert not FourierSDR(2).fit(*suite.sample("zz1", "heavy", 0)[:2]).converged_
 
@@ -210,7 +210,7 @@ def test_noise_free_linear_y(subspace):
     X, slope = product()[0], np.arange(1.0, 11)
     fitted = FourierSDR(subspace=subspace).fit(X, X @ slope)
     assert fitted.n_components_ == 1
-    assert distance(fitted, slope) < 1e-3
+    assert distance(fitted, slope) < 1e-6
 
 
 def test_a_link_that_oscillates():

@@ -24,6 +24,7 @@ class LeastSquares(Family):
     tests_spread: bool = False  # whether the residuals' size also bears on the subspace
 
     is_least_squares = True
+    least_strengths = 1e-9, 1e-9  # or the penalty would pass for noise in an exact line
 
     @classmethod
     def of(cls, targets: Targets, **options: float) -> "LeastSquares":

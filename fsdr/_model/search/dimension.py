@@ -136,7 +136,7 @@ def grow(moves: Moves, fit: Fit, least: int, most: int, level: float, history: H
         is_linear, family = fit.link.basis.is_linear, fit.link.family
         if fit.q >= most and not is_linear:
             return fit
-        has_plane = is_linear and family.has_linear_planes and fit.q < min(most, family.n_functions)
+        has_plane = fit.is_discriminant and fit.q < min(most, family.n_functions)
         # Classes' means can span several directions before any curve is called for.
         if has_plane and fit.loss < -settings.clear_gain:
             larger = moves.extend_linear(fit)

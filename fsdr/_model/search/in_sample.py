@@ -1,5 +1,6 @@
 """The moves of the search on rows in memory: start, race by least squares, then polish."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -32,6 +33,27 @@ def search_rows(sample: Sample) -> int:
 
 def lowest(*fits: Fit) -> Fit:
     return min(fits, key=lambda fit: fit.loss)
+
+
+def _fisher_loss(sample: Sample, fit: Fit) -> float:
+    link = LeastSquares.of(sample.targets).start(Basis.linear(fit.q))
+    return refit_link(sample, replace(fit, link=link)).loss
+
+
+def gain_over(incumbent: Fit, challenger: Fit, sample_of: Callable[[Fit], Sample]) -> float:
+    """How far the challenger lowers the held-out loss."""
+    gain, sample = incumbent.loss - challenger.loss, sample_of(incumbent)
+    if challenger.q > incumbent.q and challenger.is_discriminant and gain > -settings.clear_gain:
+        # Classes that one index puts in order leave a likelihood nothing to gain. Fisher's
+        # criterion still sees them part along another.
+        return max(gain, _fisher_loss(sample, incumbent) - _fisher_loss(sample_of(challenger), challenger))
+    if incumbent.squares is None or challenger.squares is None:
+        return gain
+    # Under one set of weights, neither fit earns credit for the variance.
+    squares, variances = np.swapaxes([incumbent.squares, challenger.squares], 0, 1)
+    plain = squares @ sample.w + 1e-12 * sample.n
+    weighted = squares @ (sample.w / variances.sum(axis=0)) + 1e-300
+    return gain + sample.n / 2 * np.log(weighted[0] / weighted[1] * plain[1] / plain[0])
 
 
 class InSample:
@@ -109,18 +131,7 @@ class InSample:
         return float(betainc(max(sample.n - rank - 1, 1e-3) / 2, rank / 2, 1 - share))
 
     def gain(self, incumbent: Fit, challenger: Fit) -> float:
-        if incumbent.squares is None or challenger.squares is None:
-            return incumbent.loss - challenger.loss
-        # Under one set of weights, neither fit earns credit for the variance.
-        both, w = np.array([incumbent.squares, challenger.squares]), self.sample.w
-        plain, weighted = (both[:, 0] @ each for each in (w, w / both[:, 1].sum(axis=0)))
-        change = np.log(
-            (weighted[0] + 1e-300)
-            / (weighted[1] + 1e-300)
-            * (plain[1] + 1e-12 * self.sample.n)
-            / (plain[0] + 1e-12 * self.sample.n)
-        )
-        return incumbent.loss - challenger.loss + self.sample.n / 2 * change
+        return gain_over(incumbent, challenger, lambda fit: self.sample)
 
     def reduce(self, fit: Fit) -> Fit:
         """The fit without its weakest direction."""

@@ -7,15 +7,13 @@ import numpy as np
 
 from ..._core.typing import Array
 from ..._data import Dataset
-from ..directions import Fit, refit_link
+from ..directions import Fit
 from ..families import families_for
-from ..families.least_squares import LeastSquares
 from ..prior import Prior
 from ..rows.sample import Sample
-from ..search.in_sample import InSample
+from ..search.in_sample import InSample, gain_over
 from ..search.residual_test import Evidence
 from ..settings import settings
-from ..terms.bumps import Basis
 from .passes import clipped, unit_rows
 from .permutation import dependence_pvalue
 from .ridge import Ridge, fit_ridge
@@ -24,10 +22,6 @@ from .working import Working, draw_rows, working_table
 
 # A step costs the square of a table's columns, and the ridge fits carry any more than these.
 MOST_COLUMNS, MOST_CELLS = (60, 300), 1 << 21
-
-
-def _is_discriminant(fit: Fit) -> bool:
-    return fit.link.basis.is_linear and fit.link.family.has_linear_planes
 
 
 class Screening:
@@ -100,23 +94,13 @@ class Screening:
         return fit.loss + fit.selection_penalty()
 
     def _gain(self, incumbent: Fit, challenger: Fit) -> float:
-        gain = self._moves(self._tables[incumbent]).gain(incumbent, challenger)
+        gain = gain_over(incumbent, challenger, lambda fit: self._tables[fit].sample)
         return gain + incumbent.selection_penalty() - challenger.selection_penalty()
 
     def gain(self, incumbent: Fit, challenger: Fit) -> float:
         # An incumbent that owes everything to luck does not lower the bar.
         excess = max(self.honest_loss(incumbent), 0) - max(incumbent.loss, 0)
-        gain = self._gain(incumbent, challenger) - excess
-        if _is_discriminant(challenger) and gain > -settings.clear_gain:
-            # Few rows are easily put in order along one index, which leaves a likelihood nothing
-            # to gain. Fisher's criterion still sees the classes part along another.
-            return max(gain, self._fisher_loss(incumbent) - self._fisher_loss(challenger))
-        return gain
-
-    def _fisher_loss(self, fit: Fit) -> float:
-        sample = self._tables[fit].sample
-        link = LeastSquares.of(sample.targets).start(Basis.linear(fit.q))
-        return refit_link(sample, replace(fit, link=link)).loss + fit.selection_penalty()
+        return self._gain(incumbent, challenger) - excess
 
     def _active(self, fit: Fit) -> Array:
         sizes = self._z_squared(fit)
@@ -194,7 +178,7 @@ class Screening:
         is_faint = (self._stages > 1) & (self._z_squared(fit) / 2 < self._chance_gain)
         faint = sample.X[:, :k] @ (fit.B[:k] * is_faint[:, None])
         targets = z.T + score / weights
-        if _is_discriminant(fit):
+        if fit.is_discriminant:
             # Where classes barely overlap, the likelihood's working index only repeats the fit.
             cross = (z.T * sample.w) @ sample.T / sample.n
             targets, weights = np.linalg.pinv(cross).T @ sample.T.T, np.ones(weights.shape)
