@@ -33,6 +33,7 @@ from .sklearn import SklearnPredictor
 
 UNSCREENED_COLUMNS = 250  # the ridge needs all the columns, and a search costs their cube
 OUTPUT_CELLS = 1 << 17  # of one block of results, so that its temporaries stay small
+FEW_ROWS = 2_000  # are predicted in one block, however many results each has
 # A result for each row, from its indices and, if some row has gaps, their covariances.
 OfIndices = Callable[[Array, Array | None], Array]
 
@@ -142,7 +143,7 @@ class FourierPredictor(FourierSDR, SklearnPredictor):
         """`function` at the rows of X: a block at a time, and lazily for a Dask collection."""
         if not (self._encoding_["factors"] or self._encoding_["unused"]):
             projected = project_few(X, self.mean_, self.components_, keeps_type=False)
-            if projected is not None:
+            if projected is not None and len(projected) <= FEW_ROWS:
                 return self.at_projections(function, projected)
         none = function(np.empty((0, self.n_components_)), None)
         if not is_dask(X):

@@ -238,6 +238,7 @@ class StepLengths:
     def __init__(self, is_exact: bool) -> None:
         self._is_exact, self._length = is_exact, 1.0 if is_exact else settings.first_step
         self._last: Array | None = None
+        self._longest = 2.0
 
     def __call__(self, sample: Sample, step: Step) -> tuple[Array, float]:
         """A length for each direction, and the step's squared size in standard errors."""
@@ -245,7 +246,7 @@ class StepLengths:
         size = max(float(np.vdot(push, step.turn)), 1e-300)
         if self._last is not None:  # a secant rule
             agreement = float(np.vdot(self._last, step.turn))
-            self._length = min(max(self._length / max(1 - agreement, 0.1), 0.3), 2.0)
+            self._length = min(max(self._length / max(1 - agreement, 0.1), 0.3), self._longest)
         self._last = push / size
         if self._is_exact:
             return np.array([min(self._length, 1.0)]), size
@@ -253,7 +254,7 @@ class StepLengths:
         return np.minimum(self._length, settings.longest_step / (spread + 1e-300)), size
 
     def restart(self) -> None:
-        self._length, self._last = 0.5, None
+        self._length, self._longest, self._last = 0.5, 0.6, None
 
 
 def _moved(sample: Sample, fit: Fit, B: Array, loo_shift: Any, link: Link, error: float) -> Fit:

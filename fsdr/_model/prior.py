@@ -47,6 +47,7 @@ class Pool(NamedTuple):
 
     columns: Array | slice
     n_candidates: int = 0  # among which these columns scored best, if they were chosen
+    is_factor: bool = False  # whether they are the levels of one
 
     def evidence(self, n_chosen: int, weights: Array, ratios: Array) -> Array:
         """Each candidate prior's log probability that the other columns scored less, where each of
@@ -97,7 +98,7 @@ class Prior:
             return Prior(self.pools, 1 / (B * B + 0.1 / (hessian.diagonal + 1e-300)), self.shift)
         if d < B.shape[1]:
             information = hessian.diagonal
-            for columns, _ in self.pools:
+            for columns, *_ in self.pools:
                 scores = gradient + information * B
                 precision[:, columns] = _likeliest_precision(
                     information[:, columns], scores[:, columns]
@@ -166,6 +167,11 @@ def _shrinkage(pool: Pool, estimate: Array, variance: Array) -> tuple[Array, Arr
     largest = (squares * squares / (squares + 4 * variance)).max(axis=1)
     widths = _VARIANCES * np.maximum(largest, variance.min(axis=1))[:, None, None]
     weights, odds = _candidates(pool.n_candidates or p, pool.n_candidates > 0)
+    if pool.is_factor:
+        # A sparse prior reads a level's own rows, which then are not quite held out. So it must
+        # clearly beat the plain normal ones.
+        weights = np.vstack([np.eye(len(_VARIANCES)), weights])
+        odds = np.vstack([np.full((len(_VARIANCES), 1), settings.normal_log_odds), odds])
     if pool.n_candidates:
         typical = 1 / (1 / variance).mean(axis=1)[:, None, None]
         widths[:, 1:] = np.maximum(widths[:, 1:], settings.least_chosen_width * typical)
@@ -180,6 +186,7 @@ def _shrinkage(pool: Pool, estimate: Array, variance: Array) -> tuple[Array, Arr
     kept = widths / total
     belief = likelihood * (weights.T @ (evidence / marginal)) * kept
     first, second = belief.sum(axis=1), (belief * kept).sum(axis=1)
+    floor = 0.001 if pool.is_factor else 0.01
     # The mean's floor matches the spread's, or the held-out indices would be mostly their shifts.
-    spread = np.minimum(np.maximum(first + squares / variance * (second - first**2), 0.01), 1)
-    return np.maximum(first, 0.01), spread
+    spread = np.minimum(np.maximum(first + squares / variance * (second - first**2), floor), 1)
+    return np.maximum(first, floor), spread

@@ -69,6 +69,7 @@ class Settings:
     zoom: float = 2.0
     dense_odds: float = 10.0  # prior weight on no zero loadings, against each degree of sparsity
     own_prior_levels: int = 8  # fewer levels cannot show a prior, and share that of the numbers
+    normal_log_odds: float = 6.0  # that a factor's effects are normal, against each other shape
     few_levels: int = 64  # with more, a step solves for the loadings once and not twice
     high_leverage: float = 2.0  # times the mean: past it, a row's indices are restrained
 

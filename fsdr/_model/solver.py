@@ -64,6 +64,11 @@ class Tile:
         gradient, hessian = normal_sums(self.terms, score, information, self.w)
         return Quadratic(self.w.sum(), self.loss(link), gradient, hessian if with_hessian else None)
 
+    def hessian(self, link: Link, rows: Array) -> Array:
+        """Of some of the rows, for a step whose length will not be checked."""
+        _, score, information = link.family.cautious(self.derivatives(link))
+        return normal_sums(self.terms[rows], score[:0, rows], information[:, rows], self.w[rows])[1]
+
 
 class Squares(Tile):
     """The same for least squares on a (k, n) y. Its expansion about zero serves every link."""

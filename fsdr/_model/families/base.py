@@ -155,6 +155,10 @@ class Family:
         """At the functions' (k, n) values."""
         raise NotImplementedError
 
+    def cautious(self, derivatives: Derivatives) -> Derivatives:
+        """With information enough that no row can throw a step which is taken unchecked."""
+        return derivatives
+
     def with_noise(self, covariance: Array) -> tuple["Family", Array]:
         """For least squares: the family whose noise this is, and the matrix that whitens it."""
         raise NotImplementedError

@@ -68,6 +68,12 @@ class LocationScale(Family):
         found = self.noise.derivatives(residual, _in_range(values[1]), y.censoring)
         return found._replace(loss=found.loss - self._own_loss(y, self.heights))
 
+    def cautious(self, derivatives: Derivatives) -> Derivatives:
+        """A far residual's loss curves much more in the log scale than it is expected to."""
+        of_mean, of_scale = derivatives.information
+        of_scale = np.maximum(of_scale, 2 * derivatives.score[1])
+        return derivatives._replace(information=np.array([of_mean, of_scale]))
+
     def _own_loss(self, y: Encoded, heights: Array) -> Array:
         """Of y on its own, as a density on the scale of g."""
         return y.own_loss + np.log(self._rate(y, heights)) * y.is_exact

@@ -110,9 +110,8 @@ def _pools(n_numbers: int, starts: Array) -> tuple[Pool, ...]:
     spans = [np.arange(*span) for span in pairwise(edges)]
     own = [span for span in spans if len(span) > settings.own_prior_levels]
     small = [span for span in spans if len(span) <= settings.own_prior_levels]
-    return tuple(
-        Pool(each) for each in (np.concatenate([np.arange(n_numbers), *small]), *own) if len(each)
-    )
+    shared = np.concatenate([np.arange(n_numbers), *small])
+    return (Pool(shared),) * bool(len(shared)) + tuple(Pool(each, is_factor=True) for each in own)
 
 
 class ModelRows(NamedTuple):

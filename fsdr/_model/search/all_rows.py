@@ -44,7 +44,7 @@ class _Pass:
     span: Array  # the columns' covariance with the indices
     link: Link
     means: Array  # as `curved_means` gives them, from the sample
-    wants_hessian: bool  # of the link
+    wants_hessian: bool  # of the link, from the outer rows
     wants_test: bool
     heeds_units: bool
 
@@ -57,7 +57,9 @@ class _Pass:
         gradient, hessian = columns.sums(index.score, index.information)
         if self.wants_test:
             test = self._test(block, rows, z, link.family.residuals(tile.derivatives(link)))
-        quadratic = tile.quadratic(link, self.wants_hessian)
+        quadratic = tile.quadratic(link, with_hessian=False)
+        if self.wants_hessian:
+            quadratic = quadratic._replace(hessian=tile.hessian(link, link.basis.is_outer(tile.terms)))
         return _Sums(quadratic, gradient, hessian, index.total_information, test, rows.outlying)
 
     def _test(self, block: Block, rows: ModelRows, z: Array, residuals: Array) -> ResidualSums:
@@ -99,46 +101,47 @@ class AllRows:
 
     def _sums(self, fit: Fit, wants_hessian: bool, wants_test: bool) -> _Sums:
         sample, basis = self.sample, fit.link.basis
-        terms = basis.smooth.at(sample.columns.times(fit.B)[: settings.smoothing_rows])
-        means, span = (
-            curved_means(sample, fit.B, basis, terms, sample.w),
-            sample.covariance_with(fit.B),
-        )
-        flags = wants_hessian, wants_test, not self.is_independent
-        # Blocks of four times the usual size, or the threads would mostly wait for the GIL.
-        sums = self._data.sum(
-            _Pass(sample.reading, fit.B, span, fit.link, means, *flags), len(basis) // 4
-        )
-        self.outlying = sums.outlying
+        z = sample.columns.take(slice(settings.smoothing_rows)).times(fit.B)
+        means = curved_means(sample, fit.B, basis, basis.smooth.at(z), sample.w)
+        flags, span = (wants_hessian, wants_test, not self.is_independent), sample.covariance_with(fit.B)
+        visit = _Pass(sample.reading, fit.B, span, fit.link, means, *flags)
+        # Blocks of six times the usual size, or the threads would mostly wait for the GIL.
+        sums = self._data.sum(visit, len(basis) // 6)
+        self.outlying, self._test = sums.outlying, sums.test or self._test
         self._advance(1)
-        return sums
+        return sums._replace(link=self._with_inner_rows(fit, sums.link)) if wants_hessian else sums
+
+    def _with_inner_rows(self, fit: Fit, outer: Quadratic) -> Quadratic:
+        """The sample gives the link's Hessian well enough, except in the tails."""
+        sample, link = self.sample, fit.link
+        w = sample.w * (outer.n / sample.n)
+        tile = Tile(link.basis.at(fit.indices(sample)), sample.encoded(link.family), w)
+        return outer._replace(hessian=outer.hessian + tile.hessian(link, ~link.basis.is_outer(tile.terms)))
 
     def step(self, fit: Fit, last: Step | None) -> Step:
         """One pass. The link and B then move together."""
         is_tested = fit.q < self._most or fit.link.basis.is_linear or not self.is_independent
-        wants_test = is_tested and (last is not None or not self._is_settled)
-        sums = self._sums(fit, last is None or not self._is_settled, wants_test)
-        self._test = sums.test or self._test
-        hessian = last.carried if last and sums.link.hessian is None else sums.link.hessian
+        is_first = last is None and self._is_settled  # after which there is always another
+        # The second pass is mostly the last, and can do with the first one's Hessian.
+        hessian = last.carried if last else None
+        sums = self._sums(fit, hessian is None, is_tested and not is_first)
+        hessian = sums.link.hessian if hessian is None else hessian
         found = solve(fit.link, sums.link._replace(hessian=hessian), rounds=4)
         posterior, prior = fit.prior.step(fit.B.T, sums.gradient, sums.hessian)
         turn = posterior.step - posterior.step @ self.sample.covariance_with(fit.B) @ fit.B.T
-        df = np.maximum(1 - prior.precision * posterior.variances, 0) @ (
-            sums.hessian.diagonal[0] > 0
-        )
+        freedom = np.maximum(1 - prior.precision * posterior.variances, 0)
+        df = np.sum(freedom, axis=1, where=sums.hessian.diagonal > 0)
         gain = min(np.vdot(sums.hessian.times(turn), turn), df.sum()) / 2
         loss = found._replace(loss=sums.link.loss).held_out_loss + df.sum() - gain
         judged = Fit(fit.B, fit.link, prior, loss=loss, information=sums.information, df=df)
-        return Step(judged, turn, turn, sums.hessian, found.link, carried=hessian)
+        return Step(judged, turn, turn, sums.hessian, found.link, carried=hessian if is_first else None)
 
     def _refine(self, fit: Fit, is_settled: bool) -> Fit:
         """Unless the sample has settled the link, it moves once before B does."""
         self._is_settled = is_settled
         if not is_settled:
-            fit = replace(
-                fit, link=solve(fit.link, self._sums(fit, True, False).link, rounds=4).link
-            )
-        fit = descend(self, replace(fit, loo_shift=None), settings.passes)
+            fit = replace(fit, link=solve(fit.link, self._sums(fit, True, False).link, 4).link)
+        fit = descend(self, fit, settings.passes)
         if self._test is not None:
             self._tests[fit] = self._test.evidence(self.sample.reading)
         return fit

@@ -48,7 +48,7 @@ class Moves(Protocol):
 def least_gain(challenger: Fit, is_tested: bool) -> float:
     """What a search on noise seldom gains. It is less if the test has called for the search."""
     bar = settings.tested_gain if is_tested else settings.untested_gain
-    return bar(0 if challenger.df is None else challenger.df.mean())
+    return bar(0 if challenger.df is None else challenger.df.max())
 
 
 def _target(incumbent: Fit) -> float:

@@ -136,17 +136,21 @@ class Basis:
     def has_many_rows(self, n: int) -> bool:
         return not self.is_linear and n >= settings.many_rows_per_term * len(self)
 
+    def is_outer(self, terms: Array) -> Array:
+        """Which rows have indices so far out that about a tenth of normal ones do."""
+        z = terms[:, 1 : 1 + (q := self.centres.shape[1])]
+        return np.einsum("ij,ij->i", z, z) > q + 1.8 * q**0.5
+
     def variances(self, terms: Array, root: Array, weights: Array, df: float) -> Array:
         """Of a fitted function at each row. Among many rows, only the outer ones differ enough
         to matter, and the others share what those leave of the degrees of freedom."""
-        n, q = len(terms), self.centres.shape[1]
+        n = len(terms)
         if not self.has_many_rows(n):
             return leverages(terms, root)
-        radius = np.square(terms[:, 1 : 1 + q]) @ np.ones(q)
-        outer = np.flatnonzero(radius > np.sort(radius[:1000])[-100])
+        outer = np.flatnonzero(self.is_outer(terms))
         exact = leverages(terms[outer], root)
         variances = (
-            max(df - exact @ weights[outer], 0) / (n - len(outer)) * 2 / (weights + weights.mean())
+            max(df - exact @ weights[outer], 0) / max(n - len(outer), 1) * 2 / (weights + weights.mean())
         )
         variances[outer] = exact
         return variances
