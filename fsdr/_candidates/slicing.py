@@ -78,12 +78,10 @@ def _edges(data: Dataset, n_slices: int) -> list[Array]:
             f"y has {len(centres)} columns, and slicing takes at most {MAX_RESPONSE_COLUMNS}. "
             "Use FourierSDR or FC, which need no slices."
         )
-    if (
-        data.n_rows <= EXACT_ROWS
-        and data.in_memory
-        and data.table.weights is None
-        and not data.left_out
-    ):
+    is_plain = data.in_memory and data.table.weights is None and not data.left_out
+    if is_plain and data.n_rows <= data.source.block_rows(0):
+        y, weights = data.whole.y, None
+    elif is_plain and data.n_rows <= EXACT_ROWS:
         y, weights = data.response.encode(data.table.y.rows(0, data.n_rows)), None
     elif data.n_rows <= EXACT_ROWS:
         y, weights = map(np.concatenate, zip(*data.sum(_response_of), strict=True))
@@ -102,29 +100,29 @@ def _sum_by_cell(
 ) -> tuple[Array, Array, Array]:
     """Sums of 1, x and xx' in each cell. Whitening them later costs less than whitening rows."""
     cells = _cells(edges, block.y)
-    totals = np.bincount(cells, block.w, n_cells)
-    if not second and n_cells <= FEW_EDGES:
-        members = np.zeros((n_cells, len(cells)))
-        members[cells, np.arange(len(cells))] = block.w
-        return totals, members.dot(centre(block.X, mean)), np.zeros((n_cells, 0, 0))
-    return totals, *_sorted_sums(cells, range(n_cells), mean, second, block)
+    if second:
+        return np.bincount(cells, block.w, n_cells), *_sorted_sums(
+            cells, range(n_cells), mean, block
+        )
+    w = block.w[None]
+    totals, _, sums, _ = kernels().level_sums(
+        centre(block.X, mean), cells[:, None], w, w, n_cells, 0
+    )
+    return totals[0], sums[0], np.zeros((n_cells, 0, 0))
 
 
-def _sorted_sums(
-    cells: Array, wanted: range, mean: Array, second: bool, block: Block
-) -> tuple[Array, Array]:
+def _sorted_sums(cells: Array, wanted: range, mean: Array, block: Block) -> tuple[Array, Array]:
     order = cells.astype(np.uint16).argsort(kind="stable")  # in linear time, at 16 bits
     counts = np.bincount(cells, minlength=wanted.stop)
     order = order[counts[: wanted.start].sum() : counts[: wanted.stop].sum()]
     X, w, p = centre(block.X.take(order, axis=0), mean), block.w[order], len(mean)
-    sums, squares = np.zeros((len(wanted), p)), np.zeros((len(wanted), p * second, p * second))
+    sums, squares = np.zeros((len(wanted), p)), np.zeros((len(wanted), p, p))
     start, gram = 0, kernels().gram
     for cell, count in enumerate(counts[wanted.start : wanted.stop].tolist()):
         if count:
             rows, weights = X[start : start + count], w[start : start + count]
             weights.dot(rows, out=sums[cell])
-            if second:
-                squares[cell] = gram(rows, rows, weights)
+            squares[cell] = gram(rows, rows, weights)
             start += count
     return sums, squares
 
@@ -167,9 +165,7 @@ def slice_moments(data: Dataset, n_slices: int, second: bool) -> SliceMoments:
             f"{MAX_MOMENT_CELLS:,} second moments. Use fewer slices or classes, or use SIR."
         )
     has_room = second and n_cells * p * p <= PASS_CELLS
-    moments = data.sum(
-        partial(_sum_by_cell, edges, n_cells, whitening.mean, has_room), min(n_cells, FEW_EDGES)
-    )
+    moments = data.sum(partial(_sum_by_cell, edges, n_cells, whitening.mean, has_room))
     merged = np.arange(n_cells)
     if min(moments[0].tolist()) < least:
         merged = _merge(moments[0], edges is not None and len(edges) == 1, least)
@@ -182,7 +178,7 @@ def slice_moments(data: Dataset, n_slices: int, second: bool) -> SliceMoments:
 
 
 def _squares(slices: SliceMoments, wanted: range, mean: Array, block: Block) -> Array:
-    return _sorted_sums(slices.of(block), wanted, mean, True, block)[1]
+    return _sorted_sums(slices.of(block), wanted, mean, block)[1]
 
 
 def excesses(data: Dataset, slices: SliceMoments, centred: bool) -> Iterator[tuple[Array, Array]]:

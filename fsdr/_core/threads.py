@@ -76,7 +76,7 @@ def map_in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> I
     try:
         for item in items:
             pending.append(pool.submit(copy_context().run, serially, item))
-            if len(pending) >= 2 * threads:
+            if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -15,7 +15,7 @@ from .base import Estimate, Estimator, check_within_rank
 
 # A direction is weak unless its eigenvalue is this many times the next one left out.
 CLEAR_GAP = 1.5
-SMALL_CELLS = 4096  # OpenBLAS threads no product of such a table with itself
+SMALL_WORK = 1 << 18  # multiply-adds: OpenBLAS threads no such product of a table with itself
 NEGLIGIBLE = 1e-12  # an eigenvalue or a gap this far below the largest is rounding error
 
 
@@ -61,7 +61,10 @@ class CandidateEstimator(Estimator):
             check_count("n_components", self.n_components)
 
     def _is_small(self, source: Source) -> bool:
-        return isinstance(source, Table) and source.length * source.width <= SMALL_CELLS
+        return (
+            isinstance(source, Table)
+            and source.length * source.width * max(source.width, 8) <= SMALL_WORK
+        )
 
     def candidate_matrix(self, data: Dataset) -> Array:
         """A symmetric (rank, rank) matrix in whitened coordinates."""

@@ -91,7 +91,7 @@ def _search_level(moves: InSample) -> float:
     """The p-value below which a search is made. On few rows one costs little, and sees more."""
     if not moves.is_independent or moves.is_large:
         return settings.level
-    has_power = moves.sample.n >= settings.tested_rows_per_column * moves.sample.Z.shape[1]
+    has_power = moves.sample.n >= settings.tested_rows_per_column * moves.sample.rank
     return settings.search_level if has_power else np.inf
 
 

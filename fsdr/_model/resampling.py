@@ -30,7 +30,7 @@ def resampled_directions(model: IndexModel, data: Dataset, weights: Array) -> Ar
         rows = sample.reweighted(sample.w * factors)
         B = fit.B @ fit.axes[:, :paid]
         for row in np.argsort(-factors, kind="stable")[: q - paid]:
-            fresh = sample.reading.matrix @ sample.Z[row, :, None]
+            fresh = sample.reading.matrix @ (sample.X[row, None] @ sample.reading.matrix).T
             B = sample.appended(B, sample.reading.loadings(fresh)[:, 0])
         try:
             refit = refine(rows, Fit(B @ fit.axes.T, fit.link, flat), settings.resample_steps)

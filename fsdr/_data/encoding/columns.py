@@ -219,7 +219,7 @@ class Encoding:
 
     def redundant(self, kept: Array) -> Array:
         """The columns outside `kept`. A factor's levels count only if none of them is kept."""
-        if len(kept) == self.width:
+        if self.formed is None and len(kept) == len(self.gaps.mean):
             return np.empty(0, np.intp)
         is_used = np.zeros(self.width, bool)
         is_used[kept] = True

@@ -205,7 +205,7 @@ class InputMatrix:
                 if (flags := is_bad(cells.data)).any():
                     self._refuse(sparse.with_entries(cells, flags), start, cause)
             return None
-        if np.count_nonzero(np.isfinite(values)) == values.size:
+        if np.isfinite(values).all():
             return None
         self._refuse(np.isinf(values), start, "infinity")
         return np.isnan(values)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -148,6 +148,15 @@ class Table(Source):
 
     def read(self, start: int, stop: int) -> Rows:
         """The rows from `start` up to `stop` that have weight and a response, not yet encoded."""
+        if start == 0 and self.length <= min(stop, BLOCK_CELLS // self.row_cells):
+            return self._only_block
+        return self._read(start, stop)
+
+    @cached_property
+    def _only_block(self) -> Rows:
+        return self._read(0, self.length)
+
+    def _read(self, start: int, stop: int) -> Rows:
         (X, levels), (y, lacking) = self.X.cells(start, stop), self.y.read(start, stop)
         n = X.shape[0]
         index = np.arange(self.offset + start, self.offset + start + n)
@@ -168,6 +177,8 @@ class Table(Source):
 
     def scan(self, function: Callable[[Rows], Any], width: int = 0) -> Any:
         size = self.block_rows(width)
+        if 0 < self.length <= size:
+            return function(self.read(0, size))
 
         def visit(start: int) -> Any:
             return function(self.read(start, start + size))

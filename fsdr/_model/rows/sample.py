@@ -16,7 +16,7 @@ from ..families.base import Family
 from ..families.targets import Targets, learn_targets
 from ..settings import settings
 from ..terms.columns import Columns, CrossProducts
-from ..terms.products import gram, project
+from ..terms.products import gram, leverages, project
 from .outliers import Bounds, Outlying
 from .reading import Layout, Reading
 
@@ -43,6 +43,10 @@ class Sample:
     @cached_property
     def n(self) -> float:
         return float(self.w.sum())
+
+    @property
+    def rank(self) -> int:
+        return self.reading.matrix.shape[1]
 
     @cached_property
     def Z(self) -> Array:
@@ -78,7 +82,7 @@ class Sample:
         """Prior precisions on the numbers' loadings, and on each level's, that keep the indices of
         high-leverage rows within reason. Without them, a curved link lets a direction run off
         after a few rows, such as those of a rare level."""
-        leverage = np.einsum("ij,ij->i", self.Z, self.Z) * self.w / self.n
+        leverage = leverages(self.X, self.reading.matrix.T) * self.w / self.n
         high = settings.high_leverage * leverage.mean()
         excess = np.minimum(leverage, 1) - high
         rows, sizes = self.columns.numbers[excess > 0], self.moments.totals[0] * len(self.w)
@@ -158,7 +162,7 @@ class Sample:
     def reweighted(self, w: Array) -> "Sample":
         """The same rows under weights that are too alike to call for another leverage penalty."""
         twin = replace(self, w=w)
-        vars(twin).update(Z=self.Z, T=self.T, leverage_penalty=self.leverage_penalty)
+        vars(twin).update(T=self.T, leverage_penalty=self.leverage_penalty)
         return twin
 
 
@@ -310,5 +314,5 @@ def draw_sample(
         outlying=outlying,
         is_complete=len(block) == data.n_rows and is_spelt_out,
     )
-    vars(sample).update(Z=Z, T=T)
+    vars(sample).update(T=T)
     return sample

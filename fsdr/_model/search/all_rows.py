@@ -59,7 +59,9 @@ class _Pass:
             test = self._test(block, rows, z, link.family.residuals(tile.derivatives(link)))
         quadratic = tile.quadratic(link, with_hessian=False)
         if self.wants_hessian:
-            quadratic = quadratic._replace(hessian=tile.hessian(link, link.basis.is_outer(tile.terms)))
+            quadratic = quadratic._replace(
+                hessian=tile.hessian(link, link.basis.is_outer(tile.terms))
+            )
         return _Sums(quadratic, gradient, hessian, index.total_information, test, rows.outlying)
 
     def _test(self, block: Block, rows: ModelRows, z: Array, residuals: Array) -> ResidualSums:
@@ -103,7 +105,10 @@ class AllRows:
         sample, basis = self.sample, fit.link.basis
         z = sample.columns.take(slice(settings.smoothing_rows)).times(fit.B)
         means = curved_means(sample, fit.B, basis, basis.smooth.at(z), sample.w)
-        flags, span = (wants_hessian, wants_test, not self.is_independent), sample.covariance_with(fit.B)
+        flags, span = (
+            (wants_hessian, wants_test, not self.is_independent),
+            sample.covariance_with(fit.B),
+        )
         visit = _Pass(sample.reading, fit.B, span, fit.link, means, *flags)
         # Blocks of six times the usual size, or the threads would mostly wait for the GIL.
         sums = self._data.sum(visit, len(basis) // 6)
@@ -116,7 +121,9 @@ class AllRows:
         sample, link = self.sample, fit.link
         w = sample.w * (outer.n / sample.n)
         tile = Tile(link.basis.at(fit.indices(sample)), sample.encoded(link.family), w)
-        return outer._replace(hessian=outer.hessian + tile.hessian(link, ~link.basis.is_outer(tile.terms)))
+        return outer._replace(
+            hessian=outer.hessian + tile.hessian(link, ~link.basis.is_outer(tile.terms))
+        )
 
     def step(self, fit: Fit, last: Step | None) -> Step:
         """One pass. The link and B then move together."""
@@ -134,7 +141,9 @@ class AllRows:
         gain = min(np.vdot(sums.hessian.times(turn), turn), df.sum()) / 2
         loss = found._replace(loss=sums.link.loss).held_out_loss + df.sum() - gain
         judged = Fit(fit.B, fit.link, prior, loss=loss, information=sums.information, df=df)
-        return Step(judged, turn, turn, sums.hessian, found.link, carried=hessian if is_first else None)
+        return Step(
+            judged, turn, turn, sums.hessian, found.link, carried=hessian if is_first else None
+        )
 
     def _refine(self, fit: Fit, is_settled: bool) -> Fit:
         """Unless the sample has settled the link, it moves once before B does."""

@@ -10,6 +10,7 @@ from scipy.special import betainc
 from ..._core.typing import Array
 from ..._data import Dataset
 from ..._data.sandwich import sum_by
+from ..._data.sources.table import add_all
 from ..directions import Fit, refine, refit_link
 from ..families.base import Family
 from ..families.least_squares import LeastSquares
@@ -26,7 +27,7 @@ from .starts import peak_start, smooth_starts
 
 def search_rows(sample: Sample) -> int:
     """The rows on which a first search runs."""
-    for_columns = settings.search_rows_per_column * sample.Z.shape[1]
+    for_columns = settings.search_rows_per_column * sample.rank
     for_levels = settings.search_rows_per_level * sample.columns.n_levels
     return max(settings.search_rows, for_columns, for_levels)
 
@@ -46,7 +47,9 @@ def gain_over(incumbent: Fit, challenger: Fit, sample_of: Callable[[Fit], Sample
     if challenger.q > incumbent.q and challenger.is_discriminant and gain > -settings.clear_gain:
         # Classes that one index puts in order leave a likelihood nothing to gain. Fisher's
         # criterion still sees them part along another.
-        return max(gain, _fisher_loss(sample, incumbent) - _fisher_loss(sample_of(challenger), challenger))
+        return max(
+            gain, _fisher_loss(sample, incumbent) - _fisher_loss(sample_of(challenger), challenger)
+        )
     if incumbent.squares is None or challenger.squares is None:
         return gain
     # Under one set of weights, neither fit earns credit for the variance.
@@ -119,14 +122,23 @@ class InSample:
             span = np.empty((len(sample.reading.layout.encoded), 0))
         else:
             (residuals, z), span = self._residuals(fit), sample.covariance_with(fit.B)
-        buckets = np.arange(len(w)) if self.is_independent else sample.unit_codes
-        rows = ModelRows(sample.X, sample.columns, sample.y, w, sample.outlying)
-        sums = ResidualSums.of(residuals, sample.reading, rows, z, span, buckets % BUCKETS)
-        return sums.evidence(sample.reading)
+        buckets = (np.arange(len(w)) if self.is_independent else sample.unit_codes) % BUCKETS
+
+        def sums(own: slice) -> ResidualSums:
+            rows = ModelRows(
+                sample.X[own], sample.columns.take(own), sample.y[own], w[own], sample.outlying
+            )
+            return ResidualSums.of(
+                residuals[:, own], sample.reading, rows, z[own], span, buckets[own]
+            )
+
+        size = BUCKETS * max(64, sample.columns.n_levels // 8)  # so that temporaries stay small
+        total = add_all(sums(slice(k, k + size)) for k in range(0, len(w), size))
+        return total.evidence(sample.reading)
 
     def trend_pvalue(self) -> float:
         """The F test of a linear regression of y's leading feature on all the columns."""
-        sample, rank = self.sample, self.sample.Z.shape[1]
+        sample, rank = self.sample, self.sample.rank
         share = min(np.square((sample.T[:, 0] * sample.w) @ sample.Z / sample.n).sum(), 1)
         return float(betainc(max(sample.n - rank - 1, 1e-3) / 2, rank / 2, 1 - share))
 

@@ -87,7 +87,7 @@ def _leading(matrix: Array) -> Array:
 def smooth_starts(sample: Sample, T: Array) -> list[Array]:
     """Orthonormal bases of the whole space, each with its most promising directions first."""
     matrices = [_pair_matrix(sample.Z, T, sample.w)]
-    if sample.Z.shape[1] > 2 * SCREENED_COLUMNS:
+    if sample.rank > 2 * SCREENED_COLUMNS:
         matrices.append(_screened_matrix(sample, T))
     return list(map(_leading, matrices))
 

@@ -150,7 +150,10 @@ class Basis:
         outer = np.flatnonzero(self.is_outer(terms))
         exact = leverages(terms[outer], root)
         variances = (
-            max(df - exact @ weights[outer], 0) / max(n - len(outer), 1) * 2 / (weights + weights.mean())
+            max(df - exact @ weights[outer], 0)
+            / max(n - len(outer), 1)
+            * 2
+            / (weights + weights.mean())
         )
         variances[outer] = exact
         return variances

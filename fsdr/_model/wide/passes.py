@@ -10,6 +10,7 @@ import numpy as np
 from ..._core.typing import Array
 from ..._data import Block, Dataset
 from ..._data.reading import sparse
+from ..._data.sources.table import BLOCK_CELLS
 
 HELD_CELLS = 1 << 22  # a table up to this size is read once, and its features are kept
 CLIP = 4.0  # deviations, beyond which a cell adds no more to a score
@@ -54,10 +55,11 @@ class Cells:
         if sparse.is_sparse(self.X):
             columns = self.X.indices
             z = (self.X.data - self.centre[columns]) * self.inverse_scale[columns]
-        else:
-            z = self.X - self.centre
-            z *= self.inverse_scale
-        return z.clip(-1e6, 1e6, out=z).astype(np.float32)
+            return z.clip(-1e6, 1e6, out=z).astype(np.float32)
+        z, size = np.empty(self.X.shape, np.float32), 1 + BLOCK_CELLS // self.X.shape[1]
+        for rows in (slice(start, start + size) for start in range(0, len(z), size)):
+            np.clip((self.X[rows] - self.centre) * self.inverse_scale, -1e6, 1e6, out=z[rows])
+        return z
 
     def _feature(self, feature: Feature, z: Array) -> tuple[Any, Array | None]:
         """Its values. Those of sparse rows are less their value at zero, which comes second."""

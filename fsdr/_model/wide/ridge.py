@@ -40,13 +40,14 @@ def _averaged(
     values, vectors = np.linalg.eigh(tridiagonal)
     penalties = _PENALTIES * values.max() + 1e-300
     paths = vectors @ (vectors[:, 0, :, None] / (np.abs(values)[:, :, None] + penalties))
-    fitted = np.empty((len(target), len(penalties)))
+    errors = np.zeros(len(penalties))
     for fold, path in enumerate(paths):
-        fitted[folds == fold] = images[folds == fold] @ path
-    errors = w @ np.square(target[:, None] - fitted)
+        rows = np.flatnonzero(folds == fold)
+        errors += w[rows] @ np.square(target[rows, None] - images[rows] @ path)
     gains = n / 2 * np.log(w @ target**2 / (errors + 1e-300))
     odds = np.exp(gains - gains.max())
-    return paths @ odds / odds.sum(), fitted @ odds / odds.sum(), gains.max()
+    path = paths @ odds / odds.sum()
+    return path, np.einsum("nm,nm->n", images, path[folds]), gains.max()
 
 
 def _fit_folds(
@@ -56,8 +57,7 @@ def _fit_folds(
     values and their gain."""
     count, rows = folds.max() + 1, np.arange(len(w))
     roots = np.sqrt(w / w.sum()) * (folds != np.arange(count)[:, None])
-    basis = np.empty((MOST_STEPS + 2, count, len(w)))  # the first vector takes out the mean
-    basis[0] = roots / np.linalg.norm(roots, axis=1, keepdims=True)
+    basis = (roots / np.linalg.norm(roots, axis=1, keepdims=True))[None]  # takes out the mean
 
     def orthogonalised(vectors: Array, done: int) -> Array:
         known = basis[:done].transpose(1, 0, 2)
@@ -70,6 +70,8 @@ def _fit_folds(
     tridiagonal, images = np.zeros((count, MOST_STEPS, MOST_STEPS)), np.empty((len(w), MOST_STEPS))
     gains, least = [0.0], 1e-12 * sizes.max()
     for m in range(1, MOST_STEPS + 1):
+        if m == len(basis):
+            basis = np.concatenate([basis, np.empty((8, count, len(w)))])
         basis[m] = vectors / np.where(lengths > least, lengths, np.inf)[:, None]
         coef = passes.cross(basis[m] * roots)
         coef *= variances

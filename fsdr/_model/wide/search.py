@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ..rows.sample import Sample
 from ..search.in_sample import InSample, gain_over
 from ..search.residual_test import Evidence
 from ..settings import settings
+from ..terms.products import gram
 from .passes import clipped, unit_rows
 from .permutation import dependence_pvalue
 from .ridge import Ridge, fit_ridge
@@ -25,7 +27,7 @@ MOST_COLUMNS, MOST_CELLS = (60, 300), 1 << 21
 
 
 class Screening:
-    """Remembers the working table of each fit that it has returned."""
+    """Remembers the working table of each fit that it has returned, while that is in use."""
 
     def __init__(
         self, data: Dataset, least: int, is_mean: bool, rng: np.random.Generator, heeds_units: bool
@@ -47,10 +49,10 @@ class Screening:
         self._chance_gain = np.log(
             self._passes.n_columns
         )  # what the best of the idle columns gains
-        self._tables: dict[Fit, Working] = {}
+        self._tables = WeakKeyDictionary[Fit, Working]()
         self._stages = 1
-        self._settled: set[Fit] = set()
-        self._explored: dict[Fit, tuple[Fit, InSample, Evidence]] = {}
+        self._settled = WeakSet[Fit]()
+        self._explored: tuple[Fit, Fit, InSample, Evidence] | None = None  # the latest
 
     def _too_many(self, q: int) -> ValueError:
         return ValueError(
@@ -110,7 +112,8 @@ class Screening:
     def _carried(self, fit: Fit, table: Working, indices: Array) -> Fit:
         """The fit on another table, with the nearest indices there to these."""
         sample = table.sample
-        B = sample.reading.matrix @ ((sample.Z.T * sample.w) @ indices / sample.n)
+        matrix = sample.reading.matrix
+        B = matrix @ (matrix.T @ gram(sample.X, indices, sample.w / sample.n))
         B += 1e-6 * np.eye(*B.shape)
         B, turn = sample.normalised(B)
         prior = Prior.flat(sample.reading.pools, *B.T.shape)
@@ -250,10 +253,13 @@ class Screening:
         pvalue = max(pvalue, settings.level) if len(start.B) > fit.q else 1.0
         return start, moves, Evidence(pvalue, max(curvature, settings.level), directions)
 
+    def _exploration(self, fit: Fit) -> tuple[Fit, InSample, Evidence]:
+        if self._explored is None or self._explored[0] is not fit:
+            self._explored = fit, *self._explore(fit)
+        return self._explored[1:]
+
     def evidence(self, fit: Fit) -> Evidence:
-        if fit not in self._explored:
-            self._explored[fit] = self._explore(fit)
-        return self._explored[fit][2]
+        return self._exploration(fit)[2]
 
     def _challenger(self, incumbent: Fit, fit: Fit, table: Working) -> Fit:
         """A rough fit may lack some of its columns, so it is settled unless it is hopeless."""
@@ -261,11 +267,11 @@ class Screening:
         return self.settle(fit) if self.gain(incumbent, fit) > -self._chance_gain else fit
 
     def curve(self, fit: Fit, evidence: Evidence, target: float) -> Fit:
-        start, moves, _ = self._explored[fit]
+        start, moves, _ = self._exploration(fit)
         return self._challenger(fit, moves.curve(start, evidence, np.inf), self._tables[start])
 
     def extend(self, fit: Fit, evidence: Evidence, target: float) -> Fit:
-        start, moves, _ = self._explored[fit]
+        start, moves, _ = self._exploration(fit)
         if len(start.B) == fit.q:
             raise self._too_many(fit.q + 1)
         larger = self._challenger(fit, moves.extend(start, evidence, np.inf), self._tables[start])

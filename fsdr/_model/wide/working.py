@@ -93,7 +93,7 @@ def draw_rows(data: Dataset, is_mean: bool, rng: np.random.Generator) -> tuple[S
 
 
 class _WorkingBlock(Block):
-    """The sample's block. Its X is the working table, whose ridge fits are held out."""
+    """The sample's block. Its X, if it is read, is the working table with its ridge fits held out."""
 
 
 def _with_columns(block: Block, X: Array) -> Block:
@@ -173,9 +173,10 @@ def working_table(
         ridges=np.reshape([ridge.coef for ridge in ridges], (-1, len(passes.mean))).T,
         mean=passes.mean,
     )
-    cells = np.tile(whole.mean[kept], (len(base.block), 1))  # for rows merged into a copy
-    cells[base.positions] = raw[:, kept]
-    X, block = reading.standardize(X[:, kept]), _with_columns(base.block, cells)
+    X, block = reading.standardize(X[:, kept]), _with_columns(base.block, base.block.X)
+    if outlying.count:  # a predictor will read those rows again, as they were
+        block.X = np.tile(whole.mean[kept], (len(base.block), 1))  # for rows merged into a copy
+        block.X[base.positions] = raw[:, kept]
     rows = {"X": X, "columns": Columns(X), "w": w, "moments": moments_of(Columns(X), w)}
     sample = replace(base, **rows, block=block, reading=reading, outlying=outlying)
     vars(sample).update(T=base.T)
