@@ -1,35 +1,42 @@
-"""Switch off each rule of FourierSDR's search in turn, and see what gets worse.
+"""Switch off each rule of the model in turn, and see what gets worse.
 
-    python -m benchmarks.index_model.rules [SEEDS [RULE ...]]
+    python -m benchmarks.index_model.rules [SEEDS [search | wide | prediction | RULE ...]]
 
-A case's loss is the default fit's error in the projections, or 1 if its dimension is wrong.
+The loss of a search is the default fit's error in the projections, or 1 if its dimension is wrong.
+That of a predictor is its held-out squared error or Brier score. Beside each ratio of mean losses
+is the paired t statistic of their logarithms.
 """
 
 import sys
 import time
 import warnings
-from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from unittest.mock import patch
 
 import numpy as np
 
 import fsdr
-from benchmarks.index_model.accuracy import geometric_mean, rotated
-from benchmarks.models import suite, survival_suite, unseen
+from benchmarks.index_model.accuracy import geometric_mean
+from benchmarks.models import rule_cases, suite
 from benchmarks.timing import print_table
+from fsdr._model.predict import classes, numbers
+from fsdr._model.predict.choice import Ridge
+from fsdr._model.predict.training import Training
 from fsdr._model.search import in_sample, starts
 from fsdr._model.search.in_sample import InSample
 from fsdr._model.settings import Bar, Schedule, settings
+from fsdr._model.wide import search as wide
+from fsdr._model.wide.search import Screening
+
+FIRST_SEED = 1000
 
 
 def _no_start(sample, *_):
-    return np.eye(sample.Z.shape[1])
+    return np.eye(sample.rank)
 
 
 def _likelihood_alone(self, B):
-    return self._linear(self.families[0], B)
+    return self._linear(self.families[0], B, settings.linear_steps)
 
 
 _IN_SAMPLE = {
@@ -39,7 +46,7 @@ _IN_SAMPLE = {
 }
 
 # name: what to patch, as (owner, {attribute: value})
-RULES = {
+SEARCH = {
     "held-out indices": (settings, _IN_SAMPLE),
     "bounded offsets": (settings, {"largest_shift": np.inf}),
     "damped offsets": (settings, {"shift_damping": np.inf}),
@@ -61,129 +68,108 @@ RULES = {
     "start at the periodogram's peaks": (in_sample, {"peak_start": _no_start}),
     "start from screened columns": (starts, {"_screened_matrix": _no_start}),
 }
-
-
-def switched_off(rule):
-    owner, values = RULES[rule]
-    stack = ExitStack()
-    for name, value in values.items():
-        stack.enter_context(patch.object(owner, name, value))
-    return stack
-
-
-def _simulated(draw_X, link, q, seed, dense=False):
-    """Indices of two columns each, or of all of them, with unit variance."""
-    rng = np.random.default_rng(seed)
-    X = 1.0 * draw_X(rng)
-    p = X.shape[1]
-    basis = rng.standard_normal((q, p)) if dense else np.eye(q, p // 2).repeat(2, axis=1)
-    z = (X - X.mean(axis=0)) @ basis.T
-    return X, link(*(z / z.std(axis=0)).T, rng.standard_normal(len(X))), basis
-
-
-def _normal(n, p):
-    return lambda rng: rng.standard_normal((n, p))
-
-
-def _flags(n, p, share):
-    return lambda rng: rng.random((n, p)) < share
-
-
-def _some_rare(rng, n=400, p=40):
-    X = rng.standard_normal((n, p))
-    X[:, 4:] *= rng.random((n, p - 4)) < 0.008
-    return X
-
-
-def _skewed(rng):
-    return rng.exponential(size=(3_000, 5))
-
-
-def _spectra(rng):
-    peaks = np.exp(-(((np.arange(60) - rng.uniform(0, 60, (8, 1))) / 12) ** 2))
-    return rng.standard_normal((150, 8)) @ peaks + 1e-3 * rng.standard_normal((150, 60))
-
-
-def _classes(n, p, count, spread, seed, rare=False):
-    rng = np.random.default_rng(seed)
-    y, X, q = np.arange(n) % count, rng.standard_normal((n, p)), min(count - 1, 4)
-    X[:, :q] += spread * np.linalg.qr(rng.standard_normal((count, q)))[0][y] * count**0.5
-    if rare:
-        X[:, p // 2 :] *= rng.random((n, p - p // 2)) < 0.005
-    return X, y.astype(str), np.eye(q, p)
-
-
-def _censored(model, seed):
-    X, y, basis = survival_suite.sample(model, "sparse6", seed)
-    return X, fsdr.censored(*y.T), basis
-
-
-def _suite(model, design, seed, n=500):
-    return rotated(*suite.sample(model, design, seed, n))
-
-
-def _case(*arguments, **options):
-    return partial(_simulated, *arguments, **options)
-
-
-CASES = {
-    **{f"{m}, {d}": partial(_suite, m, d) for m in suite.MODELS for d in ("heavy", "mixed")},
-    **{model: partial(unseen.sample, model, "lognormal") for model in unseen.MODELS},
-    "censored product": partial(_censored, "product"),
-    "linear, 100 x 24": _case(_normal(100, 24), lambda u, e: 2 * u + e, 1, dense=True),
-    "square, 100 x 24": _case(_normal(100, 24), lambda u, e: u + u * u + e / 2, 1, dense=True),
-    "logistic, 80 x 20": _case(_normal(80, 20), lambda u, e: 2 * u + e > 0, 1, dense=True),
-    "nearly exact": _case(_normal(200, 10), lambda u, e: u + e / 1000, 1, dense=True),
-    "sine": _case(_normal(500, 2), lambda u, e: np.sin(7 * u) + e / 5, 1),
-    "sine among many": _case(_normal(500, 10), lambda u, e: np.sin(4 * u) + e / 5, 1),
-    "square among many": _case(_normal(300, 100), lambda u, e: u * u + e, 1),
-    "lattice": _case(_flags(1000, 8, 0.4), lambda u, e: u * u + e, 1),
-    "rare columns": _case(_some_rare, lambda u, v, e: u + v * v + e / 10, 2),
-    "rare columns, noise": _case(partial(_some_rare, p=80), lambda e: e, 0),
-    "rare flags, noise": _case(_flags(400, 60, 0.015), lambda e: e, 0),
-    "spectra": _case(_spectra, lambda u, v, e: u + v * v / 4 + e / 20, 2, dense=True),
-    "steep": _case(_skewed, lambda u, v, e: np.sin(3 * u) * np.sign(v) + e / 100, 2, dense=True),
-    "zz1, 100 rows": partial(_suite, "zz1", "mixed", n=100),
-    "square, 240 x 60": _case(_normal(240, 60), lambda u, e: 2 * u + u * u + e / 2, 1, dense=True),
-    "square, 300 x 90": _case(_normal(300, 90), lambda u, e: u * u + e, 1),
-    "separable classes": partial(_classes, 120, 12, 3, 3.0),
-    "classes, rare columns": partial(_classes, 800, 40, 8, 2.0, rare=True),
+WIDE = {
+    "a prior for related columns": (settings, {"least_correlation": 2}),
+    "sparser ridge fits": (settings, {"ridge_stages": 1}),
+    "a ridge on y's own scale": (Screening, {"_on_own_scale": lambda self, ridges: ridges}),
+    "a ridge for the spread": (Screening, {"_residual_ridges": lambda *_: []}),
+    "the ridge refits faint loadings": (
+        Screening,
+        {"_faint": lambda self, fit: self._z_squared(fit) < 0},
+    ),
+    "doubt a screened direction": (Screening, {"_doubted": lambda self, fit: replace(fit)}),
+    "a lucky incumbent lowers no bar": (Screening, {"gain": Screening._gain}),
+    "scores given the columns in use": (settings, {"used_score": np.inf}),
+    "a wide prior on chosen columns": (settings, {"least_chosen_width": 0}),
+    "columns that oscillate": (wide, {"oscillating_columns": lambda *_: np.empty(0, int)}),
+    "columns in products": (wide, {"paired_columns": lambda *_: np.empty(0, int)}),
+}
+PREDICTION = {
+    "the ridge incumbent": (Ridge, {"reduced": lambda *_: None}),
+    "the ridge's own slopes": (classes, {"_sharpened": lambda found, ridge: found}),
+    "an intercept for each class": (classes, {"_with_own_intercepts": lambda found, family: found}),
+    "bounded first logits": (settings, {"sure_logit": np.inf}),
+    "weights that follow the scale": (settings, {"tempering": 1e9}),
+    "finer final bumps": (settings, {"final_zoom": 1}),
+    "bumps along the bends": (
+        numbers,
+        {"_bends": lambda mean: (np.eye(mean.rows.q), mean.rows.angles)},
+    ),
+    "outlying rows at full weight": (Training, {"undiscounted": lambda self: self}),
+    "lines that go on": (Training, {"unclamped": lambda self: self}),
+    "curves that level off": (settings, {"curved_caution": 1}),
 }
 
 
-def loss(case, seed):
-    X, y, basis = CASES[case](seed)
-    with warnings.catch_warnings(action="ignore"):
-        model = fsdr.FourierSDR().fit(X, y)
+def switched_off(owner, values):
+    return patch.dict(vars(owner), values) if owner is settings else patch.multiple(owner, **values)
+
+
+def search_loss(X, y, basis):
+    model = fsdr.FourierSDR().fit(X, y)
     if model.n_components_ != len(basis) or not len(basis):
         return 1.0 if model.n_components_ != len(basis) else 0.1
     X = X - X.mean(axis=0)
     return max(suite.error(model.transform(X + model.mean_).T, basis @ X.T), 1e-6)
 
 
-def _run(seeds):
-    start = time.process_time()
-    losses = np.array([np.mean([loss(case, seed) for seed in seeds]) for case in CASES])
-    return losses, time.process_time() - start
+def prediction_loss(X, y, _):
+    (old, new), (y, truth) = np.array_split(X, 2), np.array_split(y, 2)
+    if y.dtype.kind != "U":
+        return np.mean((fsdr.FourierRegressor().fit(old, y).predict(new) - truth) ** 2)
+    model = fsdr.FourierClassifier().fit(old, y)
+    return np.square(model.predict_proba(new) - (truth[:, None] == model.classes_)).sum(1).mean()
 
 
-def rows(seeds, rules):
-    base, seconds = _run(seeds)
-    for rule in rules:
-        with switched_off(rule):
-            losses, without = _run(seeds)
-        ratios, names = losses / base, list(CASES)
-        worst, best = ratios.argmax(), ratios.argmin()
+KINDS = {
+    "search": (SEARCH, rule_cases.SEARCH, search_loss),
+    "wide": (WIDE, rule_cases.WIDE, search_loss),
+    "prediction": (PREDICTION, rule_cases.PREDICTION, prediction_loss),
+}
+
+
+def rows(rules, cases, loss, seeds):
+    samples, names = [[case(seed) for seed in seeds] for case in cases.values()], list(cases)
+
+    def run():
+        start = time.process_time()
+        return np.array(
+            [[loss(*each) for each in row] for row in samples]
+        ), time.process_time() - start
+
+    base, seconds = run()
+    for name, rule in rules.items():
+        with switched_off(*rule):
+            losses, without = run()
+        ratios, logs = losses.mean(axis=1) / base.mean(axis=1), np.log(losses / base)
+        logs = np.vstack([logs, logs.mean(axis=0)])
+        t = logs.mean(axis=1) / (logs.std(axis=1, ddof=1) + 1e-3) * len(seeds) ** 0.5
+        ends = (
+            f"{ratios[k]:.2f} ({t[k]:.1f}), {names[k]}"
+            for k in (ratios.argmax(), t[:-1].argmax(), ratios.argmin())
+        )
         yield [
-            rule,
-            f"{geometric_mean(ratios):.3f}",
-            f"{ratios[worst]:.2f} ({names[worst]})",
-            f"{ratios[best]:.2f} ({names[best]})",
+            name,
+            f"{geometric_mean(ratios):.3f} ({t[-1]:.1f})",
+            *ends,
             f"{without / seconds:.2f}",
         ]
 
 
 if __name__ == "__main__":
-    count, *chosen = sys.argv[1:] or ["10"]
-    headings = ["rule", "loss without it", "most harmed", "most helped", "time without it"]
-    print_table("Ratios to the default", headings, rows(range(int(count)), chosen or RULES))
+    warnings.simplefilter("ignore")
+    count, *chosen = sys.argv[1:] or ["20"]
+    headings = (
+        "rule, loss without it, most harmed, most surely harmed, most helped, time without it"
+    )
+    for kind, (rules, cases, loss) in KINDS.items():
+        rules = {
+            name: each for name, each in rules.items() if not chosen or {name, kind} & set(chosen)
+        }
+        if rules:
+            seeds = range(FIRST_SEED, FIRST_SEED + int(count))
+            print_table(
+                f"Ratios to the default: {kind}",
+                headings.split(", "),
+                rows(rules, cases, loss, seeds),
+            )

@@ -92,6 +92,13 @@ def _zoom(mean: Mean, rows: Training, standardize: Standardizer) -> float:
     return settings.final_zoom if finer.loss < usual.loss - settings.least_gain else 1
 
 
+def _bends(mean: Mean) -> tuple[Array, Array]:
+    """The axes along which the mean's slope varies most, and a width for the bumps along each."""
+    slopes = mean.link.with_coef(mean.coef).slopes(mean.basis.at(mean.rows.z))[:, 0]
+    turn, bends, _ = np.linalg.svd(np.atleast_2d(np.cov(slopes, aweights=mean.rows.sample.w)))
+    return turn, (bends + 1e-12) ** -0.5
+
+
 def _refined(spread: Spread, standardize: Standardizer, model: IndexModel) -> tuple[Spread, Any]:
     """Fit one column again: on all the rows, under weights that follow the scale, and with bumps
     that are finest where the mean bends most. Also the turn to the axes of those bumps."""
@@ -99,12 +106,8 @@ def _refined(spread: Spread, standardize: Standardizer, model: IndexModel) -> tu
     if mean.basis.is_linear and rows.sample.is_complete:
         return spread, turn
     if not mean.basis.is_linear:
-        slopes = mean.link.with_coef(mean.coef).slopes(mean.basis.at(rows.z))[:, 0]
-        turn, bends, _ = np.linalg.svd(np.atleast_2d(np.cov(slopes, aweights=rows.sample.w)))
-        rows, log_scale = (
-            rows.turned(turn, (bends + 1e-12) ** -0.5),
-            log_scale._replace(turn=turn.T),
-        )
+        turn, angles = _bends(mean)
+        rows, log_scale = rows.turned(turn, angles), log_scale._replace(turn=turn.T)
     standardize = standardize.following(log_scale, rows)
     if mean.basis.is_linear:  # all the rows may show a curve that the sample does not
         basis = rows.basis(not model.link.basis.is_linear)

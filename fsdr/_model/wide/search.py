@@ -46,9 +46,7 @@ class Screening:
         self._size = min(
             max(n // settings.wide_rows_per_column, 2), int(np.clip(MOST_CELLS // n, *MOST_COLUMNS))
         )
-        self._chance_gain = np.log(
-            self._passes.n_columns
-        )  # what the best of the idle columns gains
+        self._chance_gain = np.log(self._passes.n_columns)  # of the best idle column
         self._tables = WeakKeyDictionary[Fit, Working]()
         self._stages = 1
         self._settled = WeakSet[Fit]()
@@ -134,6 +132,13 @@ class Screening:
         T = (self._base.T * self._base.targets.emphasis).T
         return T if self._families[0].has_linear_planes else T[:1]
 
+    def _on_own_scale(self, ridges: list[Ridge | None]) -> list[Ridge | None]:
+        """Those of y's ranks, unless its own scale suits a ridge fit better."""
+        if not ridges[0] or not (plain := self._families[0].plain_rival):
+            return ridges
+        rival = self._ridge(self._base.encoded(plain)[0], self._base.w, self._stages)
+        return [rival] if rival and rival.gain > ridges[0].gain else ridges
+
     def _opened(self) -> Fit:
         """A linear fit on the columns that go with y on their own."""
         T, w = self._leading(), self._base.w
@@ -141,10 +146,7 @@ class Screening:
         chosen = best(
             scores + 1e-9 * (self._passes.inverse_scale > 0), settings.new_columns + 2 * len(T)
         )
-        ridges = [self._ridge(t, w, self._stages) for t in T]
-        if ridges[0] and (plain := self._families[0].plain_rival):  # y's own scale may suit better
-            rival = self._ridge(self._base.encoded(plain)[0], w, self._stages)
-            ridges = [rival] if rival and rival.gain > ridges[0].gain else ridges
+        ridges = self._on_own_scale([self._ridge(t, w, self._stages) for t in T])
         self._opening = self._table([chosen], ridges, np.zeros(len(scores), bool))
         return self._noted(self._moves(self._opening).first(), self._opening)
 
@@ -164,34 +166,47 @@ class Screening:
             self._opening, self._stages = opening, 1
         return fit
 
+    def _faint(self, fit: Fit) -> Array:
+        """Which loadings the ridge must refit. Held fixed, they would leak their rows into it."""
+        return (self._stages > 1) & (self._z_squared(fit) / 2 < self._chance_gain)
+
+    def _working_indices(
+        self, fit: Fit, z: Array, score: Array, weights: Array
+    ) -> tuple[Array, Array]:
+        """The (q, n) responses and weights of a Newton step's regressions."""
+        if not fit.is_discriminant:
+            weights = weights + 0.1 * weights.mean(axis=1, keepdims=True) + 1e-300
+            return z.T + score / weights, weights
+        # Where classes barely overlap, the likelihood's working index only repeats the fit.
+        sample = self._tables[fit].sample
+        cross = (z.T * sample.w) @ sample.T / sample.n
+        return np.linalg.pinv(cross).T @ sample.T.T, np.ones(weights.shape)
+
+    def _renewed_ridges(
+        self, fit: Fit, targets: Array, weights: Array
+    ) -> tuple[list[Ridge | None], Array]:
+        """Ridge fits to what the clear columns leave of the targets, and the indices with them."""
+        sample, k = self._tables[fit].sample, len(self._tables[fit].chosen)
+        fitted, clear = (
+            sample.X[:, :k] @ (fit.B[:k] * each) for each in (1, ~self._faint(fit)[:, None])
+        )
+        pairs = zip(targets - clear.T, weights * sample.w, strict=True)
+        ridges = [self._ridge(target, w, self._stages) for target, w in pairs]
+        for a, ridge in enumerate(ridges):
+            fitted[:, a] = clear[:, a] + ridge.held_out if ridge else fitted[:, a]
+        return ridges, fitted
+
     def _renewed(self, fit: Fit, is_needed: bool) -> Fit | None:
         """A Newton step's regression on all of X chooses a table, and the fit is refined there."""
         (sample, chosen, *_), link = self._tables[fit], fit.link
-        z, k = fit.indices(sample), len(chosen)
-        terms = link.basis.at(z)
+        terms = link.basis.at(z := fit.indices(sample))
         derivatives = link.family.derivatives(link.values(terms), sample.encoded(link.family))
         score, weights, *_ = link.along_indices(terms, derivatives, np.ones(len(z)))
         scores, kinship = self._scores(fit, score * sample.w)
         stands_out = scores**2 / 2 > self._chance_gain
         if not is_needed and not np.delete(stands_out, chosen).any():
             return None
-        weights += 0.1 * weights.mean(axis=1, keepdims=True) + 1e-300
-        fitted = sample.X[:, :k] @ fit.B[:k]
-        # Faint loadings are the ridge's to refit: held fixed, they would leak their rows into it.
-        is_faint = (self._stages > 1) & (self._z_squared(fit) / 2 < self._chance_gain)
-        faint = sample.X[:, :k] @ (fit.B[:k] * is_faint[:, None])
-        targets = z.T + score / weights
-        if fit.is_discriminant:
-            # Where classes barely overlap, the likelihood's working index only repeats the fit.
-            cross = (z.T * sample.w) @ sample.T / sample.n
-            targets, weights = np.linalg.pinv(cross).T @ sample.T.T, np.ones(weights.shape)
-        targets = targets - (fitted - faint).T
-        ridges = [
-            self._ridge(target, w * sample.w, self._stages)
-            for target, w in zip(targets, weights, strict=True)
-        ]
-        for a, ridge in enumerate(ridges):
-            fitted[:, a] += ridge.held_out - faint[:, a] if ridge else 0
+        ridges, fitted = self._renewed_ridges(fit, *self._working_indices(fit, z, score, weights))
         beyond_chance = (np.sqrt(2 * self._chance_gain) + settings.related_margin) / sample.n**0.5
         active, related = (
             self._active(fit),
@@ -222,6 +237,14 @@ class Screening:
         self._settled.add(fit)
         return fit
 
+    def _residual_ridges(self, fit: Fit, residuals: Array) -> list[Ridge | None]:
+        """Where loadings are many and faint, so may be those of the spread."""
+        return [
+            self._ridge(each, self._tables[fit].sample.w)
+            for each in residuals[1:2]
+            if self._is_dense(fit)
+        ]
+
     def _explore(self, fit: Fit) -> tuple[Fit, InSample, Evidence]:
         """The fit on a table of the columns that its residuals point to, and what they show."""
         (sample, _, ridges, related), link = self._tables[fit], fit.link
@@ -238,9 +261,7 @@ class Screening:
         linear = self._scores(fit, np.concatenate([pulls, pulls[0] * np.tanh(z.T / 2)]))[0]
         linear[active] = 0
         paired = paired_columns(self._passes, pulls, settings.explored_columns)
-        more = (
-            [self._ridge(each, sample.w) for each in residuals[1:2]] if self._is_dense(fit) else []
-        )
+        more = self._residual_ridges(fit, residuals)
         columns = [active, paired, best(linear, settings.explored_columns // 2)]
         table = self._table(columns, [*ridges, *more], related)
         moves, start = self._moves(table), fit
