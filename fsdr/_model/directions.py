@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from .._core.typing import Array
-from .families.base import IndexDerivatives, Link
+from .families.base import IndexDerivatives, Link, Refit
 from .prior import Prior
 from .rows.sample import Sample
 from .settings import Schedule, settings
@@ -113,11 +113,12 @@ class Stepping(Protocol):
     def step(self, fit: Fit, last: Step | None) -> Step: ...
 
 
-def curved_means(sample: Sample, B: Array, basis: Basis, terms: Array, w: Array) -> Array:
-    """Coefficients of the numeric columns' means given the indices, less their linear parts."""
+def curved_means(sample: Sample, span: Array, basis: Basis, terms: Array, w: Array) -> Array:
+    """Coefficients of the numeric columns' means given the indices, less their linear parts, which
+    are their covariances `span` with the indices."""
     numbers, smooth, rows = sample.columns.numbers, basis.smooth, slice(settings.smoothing_rows)
     coef = smooth.mean_coef(terms[rows, : len(smooth)], numbers[rows], w[rows])
-    coef[1 : 1 + B.shape[1]] -= sample.covariance_with(B)[: numbers.shape[1]].T
+    coef[1 : 1 + span.shape[1]] -= span[: numbers.shape[1]].T
     return coef
 
 
@@ -154,57 +155,49 @@ class InMemory(NamedTuple):
     holds_out: bool
 
     def step(self, fit: Fit, last: Step | None) -> Step:
-        sample, link, (p, q) = self.sample, fit.link, fit.B.shape
-        z, w = fit.indices(sample), sample.w
-        link, loss, terms, derivatives, squares = link.family.refit(
-            link, z, sample.encoded(link.family), w
-        )
-        index = link.along_indices(terms, derivatives, w)
+        sample, family, (p, q) = self.sample, fit.link.family, fit.B.shape
+        z, span = fit.indices(sample), sample.covariance_with(fit.B)
+        refit = family.refit(fit.link, z, sample.encoded(family), sample.w)
+        index = refit.link.along_indices(refit.terms, refit.derivatives, sample.w)
         score, weights = self._working(fit, index, last)
-        emphasis = weights.sum(axis=0)
-        emphasis = emphasis * (0.9 * sample.n / (emphasis.sum() + 1e-300)) + 0.1 * w
-        columns = residualised(
-            sample.columns, terms, curved_means(sample, fit.B, link.basis, terms, emphasis)
-        )
+        columns = self._residualised(refit, span, weights)
         gradient, hessian = columns.sums(score, weights)
-        hessian = _with_fixed_scale(hessian, sample.covariance_with(fit.B), z, weights)
-        penalised = (
-            (gradient, hessian)
-            if link.basis.is_linear
-            else sample.restrained(fit.B, gradient, hessian)
-        )
-        posterior, prior = fit.prior.step(fit.B.T, *penalised)
+        hessian = restrained = _with_fixed_scale(hessian, span, z, weights)
+        if is_curved := not fit.link.basis.is_linear:
+            gradient, restrained = sample.restrained(fit.B, gradient, hessian)
+        posterior, prior = fit.prior.step(fit.B.T, gradient, restrained, is_curved)
 
-        change, along = posterior.step, posterior.step @ sample.covariance_with(fit.B)
-        turn = change - along @ fit.B.T
-        moves = columns.times(change.T).T if q > 1 or self.holds_out else np.empty(0)
+        change, moves = posterior.step, columns.times(posterior.step.T).T
         if q > 1:
-            overlap = _overlap(index, moves - along @ z.T)
-            change, turn, moves = change / overlap, turn / overlap, moves / overlap
+            overlap = _overlap(index, moves - change @ span @ z.T)
+            change, moves = change / overlap, moves / overlap
         df, shift, variance = np.full(q, p - q), None, None
         if self.holds_out:
             variance = columns.variances(posterior)
-            leverage = variance * weights
-            variance /= np.maximum(1 - leverage, 0.05)
-            df, shift = leverage.sum(axis=1), variance * (score - weights * moves)
-            # Where a row's information is nearly zero, the quadratic would throw it out of range.
-            own = z if fit.loo_shift is None else z + fit.loo_shift
-            largest = np.maximum(np.abs(own.T), settings.largest_shift)
-            np.maximum(np.minimum(shift, largest, out=shift), -largest, out=shift)
+            df, shift = _held_out(fit, z, variance, score - weights * moves, weights)
 
-        hidden_cost = self._hidden_cost(fit, index, df, last)
+        cost, information = self._hidden_cost(fit, index, df, last), index.total_information
         judged = Fit(
             fit.B,
-            link,
+            refit.link,
             prior,
             fit.loo_shift,
-            loss=loss + hidden_cost,
-            information=index.total_information,
-            df=df,
-            squares=squares,
-            hidden_cost=hidden_cost,
+            refit.loss + cost,
+            information,
+            df,
+            squares=refit.squares,
+            hidden_cost=cost,
         )
-        return Step(judged, change, turn, hessian, link, shift, variance)
+        return Step(
+            judged, change, change - change @ span @ fit.B.T, hessian, refit.link, shift, variance
+        )
+
+    def _residualised(self, refit: Refit, span: Array, weights: Array) -> Columns:
+        """Its means are fitted mostly where the rows are informative."""
+        sample, emphasis = self.sample, weights.sum(axis=0)
+        emphasis = emphasis * (0.9 * sample.n / (emphasis.sum() + 1e-300)) + 0.1 * sample.w
+        means = curved_means(sample, span, refit.link.basis, refit.terms, emphasis)
+        return residualised(sample.columns, refit.terms, means)
 
     def _working(self, fit: Fit, index: IndexDerivatives, last: Step | None) -> tuple[Array, Array]:
         """Each row's score and information at its own indices, from those at its held-out ones."""
@@ -230,6 +223,21 @@ class InMemory(NamedTuple):
         if fit.loo_shift is None and last is None:  # a start may have been fitted without shrinkage
             total = max(total, np.count_nonzero(fit.B))
         return max(total - paid, 0) / max(1 - total / self.sample.n, 0.2)
+
+
+def _held_out(
+    fit: Fit, z: Array, variance: Array, score: Array, weights: Array
+) -> tuple[Array, Array]:
+    """The directions' degrees of freedom, and each row's shift, from its score after the step.
+
+    The `variance` of its indices becomes that without the row.
+    """
+    leverage = variance * weights
+    variance /= np.maximum(1 - leverage, 0.05)
+    # Where a row's information is nearly zero, the quadratic would throw it out of all range.
+    own = z if fit.loo_shift is None else z + fit.loo_shift
+    largest = np.maximum(np.abs(own.T), settings.largest_shift)
+    return leverage.sum(axis=1), np.maximum(np.minimum(variance * score, largest), -largest)
 
 
 class StepLengths:
@@ -298,10 +306,13 @@ def _sampling_errors(sample: Sample, fit: Fit, size: float) -> float:
     return (size / max(min(free, 2.5 * effective + 8), effective, fit.q)) ** 0.5
 
 
-def descend(rows: Stepping, fit: Fit, schedule: Schedule, target: float = np.inf) -> Fit:
+def descend(
+    rows: Stepping, fit: Fit, schedule: Schedule, target: float = np.inf
+) -> tuple[Fit, Fit]:
     """Alternate between fitting the link and moving B, until a step is small or stops paying.
 
     It gives up once the steps that are left, at their present pace, cannot reach a `target` loss.
+    It returns the last fit, and the one a step before it, whose loss that has.
     """
     sample, is_exact, lengths_of = rows.sample, fit.is_simple, StepLengths(fit.is_simple)
     best: Step | None = None
@@ -311,7 +322,7 @@ def descend(rows: Stepping, fit: Fit, schedule: Schedule, target: float = np.inf
         if best and _has_overshot(best.fit, step.fit):
             failures += 1
             if failures == 2 or done == schedule.most:
-                return replace(best.fit, error=0.0 if failures == 2 else error)
+                return replace(best.fit, error=0.0 if failures == 2 else error), best.fit
             fit = _backtracked(sample, best.fit, fit)
             lengths_of.restart()
             continue
@@ -321,7 +332,7 @@ def descend(rows: Stepping, fit: Fit, schedule: Schedule, target: float = np.inf
         if best and error > min(1, 0.7 * earlier) and lengths.min() >= 0.3:
             stalls += gain < settings.stall * abs(fit.loss)
         if stalls > 1 and done > 3:
-            return replace(fit, error=0.0)
+            return replace(fit, error=0.0), fit
         damping = lengths if done == 1 or is_exact else np.minimum(lengths, settings.shift_damping)
         best, fit = step, _followed(sample, step, lengths, damping, error)
         is_hopeless = fit.loss - (schedule.most - done) * max(gain, size) > target
@@ -329,12 +340,33 @@ def descend(rows: Stepping, fit: Fit, schedule: Schedule, target: float = np.inf
         has_converged = error <= schedule.tolerance and not (is_exact and gain > sample.n / 4)
         if done >= schedule.least and (has_converged or is_hopeless):
             break
-    return fit
+    return fit, step.fit
+
+
+def _without_leak(sample: Sample, fit: Fit) -> Fit:
+    """No link does better on new rows than at the fitted rows' own indices, plus their freedom.
+
+    One may seem to, if it reads y from the shifts: a level's mean without a row tells that row.
+    """
+    shift, link = fit.loo_shift, fit.link
+    if shift is None or fit.df is None or sample.columns.codes is None:
+        return fit
+    if np.vdot(shift.T, shift.T) < settings.telling_shift**2 * len(shift):
+        return fit
+    own = link.family.derivatives(link(sample.columns.times(fit.B)), sample.encoded(link.family))
+    leak = max(sample.w @ own.loss + fit.df.sum() - fit.loss, 0)
+    return replace(fit, loss=fit.loss + leak, hidden_cost=fit.hidden_cost + leak)
 
 
 def refine(sample: Sample, fit: Fit, schedule: Schedule, target: float = np.inf) -> Fit:
     """`descend` on the sample's rows."""
-    return descend(InMemory(sample, schedule.holds_out), fit, schedule, target)
+    fit, judged = descend(InMemory(sample, schedule.holds_out), fit, schedule, target)
+    checked = _without_leak(sample, judged)
+    return (
+        fit
+        if checked is judged
+        else replace(fit, loss=checked.loss, hidden_cost=checked.hidden_cost)
+    )
 
 
 def refit_link(sample: Sample, fit: Fit, steps: int = 1) -> Fit:
@@ -346,4 +378,4 @@ def refit_link(sample: Sample, fit: Fit, steps: int = 1) -> Fit:
     if fit.loo_shift is not None and fit.df is not None:
         paid = np.vdot(link.along_indices(terms, derivatives, sample.w).score, fit.loo_shift.T)
         hidden_cost = max(hidden_cost, fit.df.sum() - paid) if paid < 0 else hidden_cost
-    return replace(fit, link=link, loss=loss + hidden_cost, squares=squares)
+    return _without_leak(sample, replace(fit, link=link, loss=loss + hidden_cost, squares=squares))

@@ -61,7 +61,8 @@ def _rejects_independence(moves: InSample, fit: Fit) -> bool:
     # The prior can pick the luckiest of p columns, which the held-out indices barely charge for.
     clear = least_gain(fit, is_tested=False) + max(np.log(len(fit.B) / 10), 0)
     if fit.loss < -clear and moves.is_independent:
-        return True
+        # Among very many levels a search can be luckier still, so the test must not be against it.
+        return not moves.sample.reading.layout.n_uncommon or moves.evidence(None).pvalue < settings.search_level
     if fit.loss > settings.slack:
         return False
     # On a dozen rows, random signs are too few to show even a near-perfect line.
@@ -167,7 +168,8 @@ def fit_index_model(
         fit, outlying = moves.conclude(fits.plain or fits.grown), sample.outlying
     else:
         passes = AllRows(data, moves, most, advance)
-        fit, outlying = _search_all_rows(passes, fits, least, most, history), passes.outlying
+        fit = passes.held_out(_search_all_rows(passes, fits, least, most, history))
+        outlying = passes.outlying
     q = fit.q if least or _rejects_independence(moves, fit) else 0
     fit = replace(fit, B=moves.without_harmful_noise(fit, data))
     return IndexModel(q, fit, moves.sample, history.criterion(fit.loss, q), outlying)

@@ -47,7 +47,7 @@ class Pool(NamedTuple):
 
     columns: Array | slice
     n_candidates: int = 0  # among which these columns scored best, if they were chosen
-    is_factor: bool = False  # whether they are the levels of one
+    rows_per_level: float = 0.0  # if they are the levels of a factor
 
     def evidence(self, n_chosen: int, weights: Array, ratios: Array) -> Array:
         """Each candidate prior's log probability that the other columns scored less, where each of
@@ -119,14 +119,14 @@ class Prior:
             return Prior(self.pools, self.precision, shift, True)
         return Prior(self.pools, 1 / (shares @ (1 / (self.precision + 1e-100))), 0 * self.shift)
 
-    def _matched(self, mean: Array, variance: Array) -> "Prior":
+    def _matched(self, mean: Array, variance: Array, is_curved: bool) -> "Prior":
         """Match each factor to its learnt prior, given the posterior under the present factors."""
         own = 1 / np.maximum(1 / variance - self.precision, 1e-3 / variance)
         estimate = own * (mean / variance - self.shift)  # what the data alone say
         kept, spread = np.ones((2, *mean.shape))
         for pool in self.pools:
             part = np.s_[:, pool.columns]
-            kept[part], spread[part] = _shrinkage(pool, estimate[part], own[part])
+            kept[part], spread[part] = _shrinkage(pool, estimate[part], own[part], is_curved)
         damping = _DAMPING if self.is_learnt else 1
         precision = self.precision + damping * ((1 / spread - 1) / own - self.precision)
         shift = self.shift + damping * (estimate * (kept / spread - 1) / own - self.shift)
@@ -137,7 +137,7 @@ class Prior:
     ) -> Posterior:
         return hessian.posterior(self.precision + least, gradient + self.shift - self.precision * B)
 
-    def step(self, B: Array, gradient: Array, hessian: CrossProducts) -> tuple[Posterior, "Prior"]:
+    def step(self, B: Array, gradient: Array, hessian: CrossProducts, is_curved: bool) -> tuple[Posterior, "Prior"]:
         """From (q, p) loadings to their posterior, with the factors that it was found under."""
         d, largest = hessian.numbers.shape[1], hessian.diagonal.max(axis=1, keepdims=True) + 1e-300
         least = np.repeat(1e-13 * largest, B.shape[1], axis=1)  # a trace, for collinear columns
@@ -152,14 +152,14 @@ class Prior:
             prior, sweeps = self._first(B, gradient, hessian), 2
         if self.is_learnt and B.shape[1] - d > settings.few_levels:  # the factors then lag a step
             posterior = prior._posterior(B, gradient, hessian, least)
-            return posterior, prior._matched(B + posterior.step, posterior.variances)
+            return posterior, prior._matched(B + posterior.step, posterior.variances, is_curved)
         for _ in range(sweeps):
             posterior = prior._posterior(B, gradient, hessian, least)
-            prior = prior._matched(B + posterior.step, posterior.variances)
+            prior = prior._matched(B + posterior.step, posterior.variances, is_curved)
         return prior._posterior(B, gradient, hessian, least), prior
 
 
-def _shrinkage(pool: Pool, estimate: Array, variance: Array) -> tuple[Array, Array]:
+def _shrinkage(pool: Pool, estimate: Array, variance: Array, is_curved: bool) -> tuple[Array, Array]:
     """Under the prior that these estimates suggest, each posterior's mean as a share of its
     estimate, and its variance as a share of the estimate's."""
     squares, p = estimate * estimate, estimate.shape[1]
@@ -167,11 +167,12 @@ def _shrinkage(pool: Pool, estimate: Array, variance: Array) -> tuple[Array, Arr
     largest = (squares * squares / (squares + 4 * variance)).max(axis=1)
     widths = _VARIANCES * np.maximum(largest, variance.min(axis=1))[:, None, None]
     weights, odds = _candidates(pool.n_candidates or p, pool.n_candidates > 0)
-    if pool.is_factor:
+    if pool.rows_per_level:
         # A sparse prior reads a level's own rows, which then are not quite held out. So it must
-        # clearly beat the plain normal ones.
-        weights = np.vstack([np.eye(len(_VARIANCES)), weights])
-        odds = np.vstack([np.full((len(_VARIANCES), 1), settings.normal_log_odds), odds])
+        # clearly beat the plain normal ones, and a curved link would magnify its luck on few rows.
+        is_barred = is_curved and pool.rows_per_level < settings.sparse_rows_per_level
+        weights = np.vstack([np.eye(len(_VARIANCES)), weights[: 0 if is_barred else None]])
+        odds = np.vstack([np.full((len(_VARIANCES), 1), settings.normal_log_odds), odds])[: len(weights)]
     if pool.n_candidates:
         typical = 1 / (1 / variance).mean(axis=1)[:, None, None]
         widths[:, 1:] = np.maximum(widths[:, 1:], settings.least_chosen_width * typical)
@@ -186,7 +187,7 @@ def _shrinkage(pool: Pool, estimate: Array, variance: Array) -> tuple[Array, Arr
     kept = widths / total
     belief = likelihood * (weights.T @ (evidence / marginal)) * kept
     first, second = belief.sum(axis=1), (belief * kept).sum(axis=1)
-    floor = 0.001 if pool.is_factor else 0.01
+    floor = 0.001 if pool.rows_per_level else 0.01
     # The mean's floor matches the spread's, or the held-out indices would be mostly their shifts.
     spread = np.minimum(np.maximum(first + squares / variance * (second - first**2), floor), 1)
     return np.maximum(first, floor), spread

@@ -70,6 +70,7 @@ class Settings:
     dense_odds: float = 10.0  # prior weight on no zero loadings, against each degree of sparsity
     own_prior_levels: int = 8  # fewer levels cannot show a prior, and share that of the numbers
     normal_log_odds: float = 6.0  # that a factor's effects are normal, against each other shape
+    sparse_rows_per_level: int = 20  # with fewer, a curved link allows no other shape
     few_levels: int = 64  # with more, a step solves for the loadings once and not twice
     high_leverage: float = 2.0  # times the mean: past it, a row's indices are restrained
 
@@ -111,6 +112,7 @@ class Settings:
     longest_step: float = 0.7  # the tangent of the angle that a direction may turn in one step
     shift_damping: float = 0.6  # under a curved link, held-out shifts swing from step to step
     largest_shift: float = 1.5  # in the indices' deviations, unless the row's own index is larger
+    telling_shift: float = 0.004  # as a root mean square: a link cannot read y from smaller ones
     link_steps: int = 25  # Newton steps of a link, or updates of its penalties, at most
     race_steps: Schedule = Schedule(1, 3, 0.7, holds_out=False)  # for each start
     winner_steps: Schedule = Schedule(1, 6, 0.7, holds_out=False)  # for the best of them

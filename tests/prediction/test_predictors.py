@@ -1,6 +1,7 @@
 """The predictors against the distributions that made the data, and against the plain models."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -366,3 +367,18 @@ def test_figures_show_the_fit(fitted):
     contours = fsdr.plot.plane(model, X, Y, ax=figure().subplots()).collections[1]
     for level, path in zip(contours.levels, contours.get_paths(), strict=True):
         assert_allclose(model.predict(model.inverse_transform(path.vertices)), level, atol=0.05)
+
+
+def test_many_times_with_gaps_take_little_more_memory_than_their_curves():
+    rng = np.random.default_rng(0)
+    X, times = rng.normal(size=(10_000, 2)), np.linspace(0, 6, 300)
+    y = fsdr.censored(rng.exponential(np.exp(X[:600, 0])), np.ones(600))
+    model, gappy = fsdr.FourierSurvival().fit(X[:600], y), X.copy()
+    gappy[::2, 0] = np.nan
+    tracemalloc.start()
+    curves = model.predict_survival(gappy, times)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.7 * curves.nbytes
+    filled = np.column_stack([X[:, 0], np.full(len(X), X[0, 1])])
+    assert_allclose(curves[0], model.predict_survival(filled, times).mean(axis=0), atol=0.03)

@@ -86,7 +86,8 @@ def _fold_residuals(terms: Array, penalty: Array, y: Array, w: Array, folds: Arr
 def _unit_residuals(rows: Training, link: Link, tile: Squares) -> Array:
     """The residuals, were each row's whole unit left out of the link and of the directions."""
     assert rows.units is not None
-    X, terms, w, residuals = rows.sample.X, tile.terms, tile.w, np.empty(tile.y.shape)
+    X, w, residuals, folds = rows.sample.X, tile.w, np.empty(tile.y.shape), rows.units % FOLDS
+    terms = link.basis.at(rows.for_new_units(folds))
     link = link.with_coef(in_own_units(link))
     slopes = link.slopes(terms) if np.isfinite(rows.box).all() and rows.q else None
     for j, (y, coef) in enumerate(zip(tile.y, link.coef, strict=True)):
@@ -96,7 +97,7 @@ def _unit_residuals(rows: Training, link: Link, tile: Squares) -> Array:
             noise, more = w @ (y - terms @ coef) ** 2 / w.sum() + 1e-9, X.shape[1] * rows.q
             ridge = np.repeat([0, noise * X.shape[1]], [len(coef), more])
             penalty = np.pad(penalty, (0, more)) + np.diag(ridge)
-        residuals[j] = _fold_residuals(design, penalty, y, w, rows.units % FOLDS)
+        residuals[j] = _fold_residuals(design, penalty, y, w, folds)
     return residuals.T
 
 

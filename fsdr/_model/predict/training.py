@@ -130,6 +130,17 @@ class Training:
         directions = sample.reading.to_original(self.B)[0]
         return sample.reading.encoding.gap_covariance(missing[sample.positions], directions)
 
+    def for_new_units(self, folds: Array) -> Array:
+        """The indices, without the effect of any uncommon level that is in one fold alone."""
+        columns, layout = self.sample.columns, self.sample.reading.layout
+        if columns.codes is None or not layout.n_uncommon:
+            return self.z
+        seen = np.zeros((columns.n_levels, folds.max() + 1), bool)
+        seen[columns.codes, folds[:, None]] = True
+        is_private = np.append(np.zeros(layout.n_numbers, bool), seen.sum(axis=1) == 1)
+        is_private[layout.loadings] = False
+        return np.clip(self.held_out - columns.times(self.B * is_private[:, None]), *self.box)
+
     def basis(self, zoom: float, most: int = 1000) -> Basis:
         """Bumps `zoom` times as many as the search lays out, or none at zero."""
         if not zoom or not self.q:

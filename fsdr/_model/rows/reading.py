@@ -53,7 +53,7 @@ class Layout(NamedTuple):
         encoded = np.concatenate([formed[numbers], [-1], *levels])
         starts, order = np.cumsum([0, 1, *map(len, levels)]), encoded.argsort()
         loadings = order[encoded.searchsorted(formed[used], sorter=order)]
-        return cls(used, scale, loadings, encoded, starts, _pools(len(numbers), starts))
+        return cls(used, scale, loadings, encoded, starts, _pools(len(numbers), starts, len(X)))
 
     @property
     def n_numbers(self) -> int:
@@ -84,7 +84,7 @@ class Layout(NamedTuple):
             kept.searchsorted(self.loadings),
             self.encoded[kept],
             starts,
-            _pools(d, starts),
+            _pools(d, starts, len(columns.codes)),
         )
         return (
             layout,
@@ -104,14 +104,14 @@ class Layout(NamedTuple):
         return Columns(numbers, levels, int(self.starts[-1]), int(self.starts[-2]))
 
 
-def _pools(n_numbers: int, starts: Array) -> tuple[Pool, ...]:
+def _pools(n_numbers: int, starts: Array, n_rows: int) -> tuple[Pool, ...]:
     """A prior for each large factor, and one for the numbers and the other factors."""
     edges = (n_numbers + starts[1:]).tolist()
     spans = [np.arange(*span) for span in pairwise(edges)]
     own = [span for span in spans if len(span) > settings.own_prior_levels]
     small = [span for span in spans if len(span) <= settings.own_prior_levels]
     shared = np.concatenate([np.arange(n_numbers), *small])
-    return (Pool(shared),) * bool(len(shared)) + tuple(Pool(each, is_factor=True) for each in own)
+    return (Pool(shared),) * bool(len(shared)) + tuple(Pool(each, rows_per_level=n_rows / len(each)) for each in own)
 
 
 class ModelRows(NamedTuple):

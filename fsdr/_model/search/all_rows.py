@@ -19,7 +19,7 @@ from ..rows.outliers import Outlying
 from ..rows.reading import ModelRows, Reading
 from ..settings import settings
 from ..solver import Quadratic, Tile, solve
-from ..terms.columns import CrossProducts
+from ..terms.columns import CrossProducts, Posterior
 from .in_sample import InSample
 from .residual_test import BUCKETS, Evidence, ResidualSums, buckets_of
 
@@ -91,6 +91,7 @@ class AllRows:
         self._data, self._in_sample, self._most, self._advance = data, in_sample, most, advance
         self.sample, self.outlying = in_sample.sample, in_sample.sample.outlying
         self._tests: dict[Fit, Evidence] = {}
+        self._posteriors: dict[Fit, Posterior] = {}
         self._test: ResidualSums | None = None  # of the latest pass that had one
         self._is_settled = True  # whether the sample has settled the link that is being refined
 
@@ -104,11 +105,9 @@ class AllRows:
     def _sums(self, fit: Fit, wants_hessian: bool, wants_test: bool) -> _Sums:
         sample, basis = self.sample, fit.link.basis
         z = sample.columns.take(slice(settings.smoothing_rows)).times(fit.B)
-        means = curved_means(sample, fit.B, basis, basis.smooth.at(z), sample.w)
-        flags, span = (
-            (wants_hessian, wants_test, not self.is_independent),
-            sample.covariance_with(fit.B),
-        )
+        span = sample.covariance_with(fit.B)
+        means = curved_means(sample, span, basis, basis.smooth.at(z), sample.w)
+        flags = wants_hessian, wants_test, not self.is_independent
         visit = _Pass(sample.reading, fit.B, span, fit.link, means, *flags)
         # Blocks of six times the usual size, or the threads would mostly wait for the GIL.
         sums = self._data.sum(visit, len(basis) // 6)
@@ -134,7 +133,8 @@ class AllRows:
         sums = self._sums(fit, hessian is None, is_tested and not is_first)
         hessian = sums.link.hessian if hessian is None else hessian
         found = solve(fit.link, sums.link._replace(hessian=hessian), rounds=4)
-        posterior, prior = fit.prior.step(fit.B.T, sums.gradient, sums.hessian)
+        posterior, prior = fit.prior.step(fit.B.T, sums.gradient, sums.hessian, not fit.link.basis.is_linear)
+        self._posterior = posterior
         turn = posterior.step - posterior.step @ self.sample.covariance_with(fit.B) @ fit.B.T
         freedom = np.maximum(1 - prior.precision * posterior.variances, 0)
         df = np.sum(freedom, axis=1, where=sums.hessian.diagonal > 0)
@@ -150,10 +150,25 @@ class AllRows:
         self._is_settled = is_settled
         if not is_settled:
             fit = replace(fit, link=solve(fit.link, self._sums(fit, True, False).link, 4).link)
-        fit = descend(self, fit, settings.passes)
+        fit = descend(self, fit, settings.passes)[0]
+        self._posteriors[fit] = self._posterior
         if self._test is not None:
             self._tests[fit] = self._test.evidence(self.sample.reading)
         return fit
+
+    def held_out(self, fit: Fit) -> Fit:
+        """With the shifts of the sample's rows. However long the table, a level may have few."""
+        sample, link = self.sample, fit.link
+        if sample.columns.codes is None:
+            return fit
+        weight = min(self._data.n * sample.reading.evidence / self._data.n_rows, 1)
+        tile = Tile(link.basis.at(fit.indices(sample)), sample.encoded(link.family), sample.w)
+        index = link.along_indices(tile.terms, tile.derivatives(link), np.full(len(tile.w), weight))
+        variance = sample.columns.variances(self._posteriors[fit])
+        shift = (
+            variance * index.score / np.maximum(1 - (variance * index.information).sum(axis=0), 0.2)
+        )
+        return replace(fit, loo_shift=shift.T.clip(-settings.largest_shift, settings.largest_shift))
 
     def adopt(self, fit: Fit) -> Fit:
         is_settled = (

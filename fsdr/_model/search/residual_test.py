@@ -170,7 +170,8 @@ class ResidualSums(NamedTuple):
         banks = [linear[:, :1], linear[:, 1:], crossed, products[0], products[1:].swapaxes(0, 1)]
         banks, of_levels = [bank for bank in banks if bank.size], self._level_banks()
         pvalues = [_agreement(bank) for bank in banks + of_levels]
-        # One column's effect among many is best seen on its own.
+        # One number's effect among many is best seen on its own. A level has too few rows for that.
+        own = own * np.tile(np.arange(p) < reading.layout.n_numbers, 2)
         sums, squares = own.sum(axis=0), np.einsum("brj,brj->rj", own, own)
         used = max(int(np.count_nonzero(self.plain[:, 0, 0])), 2)
         shares = np.minimum(sums * sums / (used * squares + 1e-300), 1 - 1e-12)
