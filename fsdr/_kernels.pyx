@@ -466,7 +466,9 @@ def gram(left, right, weights=None, int threads=1):
     cdef ptrdiff_t rows = a.first.columns, columns = b.first.columns, i
     cdef double most = 1 if rows * columns > MOST_SLAB_CELLS else MOST_SLABS
     cdef Call call = Call()
-    cdef ptrdiff_t slabs = call.cut(a.first.rows, (rows + 8) * (columns + 16) / (1.0 + (a is b)), most)
+    cdef ptrdiff_t slabs = call.cut(
+        a.first.rows, (rows + 8) * (columns + 16) / (1.0 + (a is b)), most
+    )
     result = np.empty((a.count, slabs * rows, columns))
     cdef Stack out = as_stack(result, 2, True)
     for i in range(a.count):
@@ -498,7 +500,8 @@ def project(points, origin, directions, int threads=1):
     for i in range(x.count):
         call.job.rows, call.job.centres, call.job.coef = x.at(i), o.at(i), b.at(i)
         call.job.out = out.at(i)
-        call.run(project_task, call.cut(x.first.rows, (d + 8) * (k + 16)), threads, project_scratch(d, k))
+        cdef ptrdiff_t slabs = call.cut(x.first.rows, (d + 8) * (k + 16))
+    call.run(project_task, slabs, threads, project_scratch(d, k))
     return result
 
 
@@ -542,7 +545,8 @@ def link_terms(indices, centres, precisions, columns=None, int threads=1):
     result = aligned_rows(n, m + job.more.columns)
     job.out = call.view(result, 2)
     call.cut(n, 16 * m + 3 * q * (m - q))
-    call.run(terms_task, job.slabs, threads, (m > q + 1) * ((q + 1) * job.length + bump_scratch(m, q)))
+    scratch = (m > q + 1) * ((q + 1) * job.length + bump_scratch(m, q))
+    call.run(terms_task, job.slabs, threads, scratch)
     return result
 
 
@@ -571,7 +575,8 @@ def linear_values(columns, codes, coef, int threads=1):
         call.read_codes(codes, levels, levels)
     result = np.empty((job.coef.rows, n))
     job.out = call.view(result, 2)
-    call.run(values_task, call.cut(n, (2 + job.coef.rows) * (4 * d + 16 * job.factors + 16)), threads, 0)
+    cdef ptrdiff_t slabs = call.cut(n, (2 + job.coef.rows) * (4 * d + 16 * job.factors + 16))
+    call.run(values_task, slabs, threads, 0)
     return result
 
 
@@ -637,7 +642,9 @@ cdef void level_sums_task(const void *given, ptrdiff_t number, double *scratch) 
             sums[2 + d + codes[j]] += weight
 
 
-def level_sums(columns, codes, score, information, ptrdiff_t levels, ptrdiff_t paired, int threads=1):
+def level_sums(
+    columns, codes, score, information, ptrdiff_t levels, ptrdiff_t paired, int threads=1
+):
     cdef Call call = Call()
     cdef slab_job *job = &call.job
     call.read_codes(codes, levels, paired)

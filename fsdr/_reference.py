@@ -149,7 +149,7 @@ def link_terms(
 ) -> Array:
     """Return ``exp(-precision . (2 asinh(z / 2) - centre)^2 / 2)``: (q, n), (m, q) -> (n, m).
 
-    The first terms are a constant and the indices z themselves, and any `columns` (n, j) follow the m terms.
+    The first of the m terms are a constant and the indices z. Any `columns` (n, j) follow them.
     """
     (q, n), m = indices.shape, len(centres)
     terms = np.empty((n, m))
@@ -264,8 +264,8 @@ def index_derivatives(
     """Carry the score (k, n) in the functions ``coef @ terms.T`` over to their q indices.
 
     The `information` has one row for all functions, one for each, or one for each pair, as
-    `pair_positions` lays them out. Returns the weighted score and information in each index (q, n), the functions' slopes (q, k, n), and
-    the weighted information times those slopes.
+    `pair_positions` lays them out. Returns the weighted score and information in each index
+    (q, n), the functions' slopes (q, k, n), and the weighted information times those slopes.
     """
     (n, m), q, k = terms.shape, centres.shape[1], len(coef)
     slopes = coef.T[1 : 1 + q, :, None].repeat(n, axis=2)

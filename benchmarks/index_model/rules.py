@@ -53,7 +53,6 @@ SEARCH = {
     "least squares on y itself": (InSample, {"plain": lambda self, fit: None}),
     "Fisher's discriminant": (InSample, {"_planes": _likelihood_alone}),
     "search on weak evidence": (settings, {"search_level": settings.level * 1.001}),
-    "search untested on few rows a column": (settings, {"tested_rows_per_column": 0}),
     "a gain for each loading": (settings, {"tested_gain": Bar(4, 0), "untested_gain": Bar(10, 0)}),
     "a second try": (settings, {"certain_level": 0}),
     "parsimony": (settings, {"parsimony": 0}),
@@ -71,14 +70,7 @@ SEARCH = {
 WIDE = {
     "a prior for related columns": (settings, {"least_correlation": 2}),
     "sparser ridge fits": (settings, {"ridge_stages": 1}),
-    "a ridge on y's own scale": (Screening, {"_on_own_scale": lambda self, ridges: ridges}),
     "a ridge for the spread": (Screening, {"_residual_ridges": lambda *_: []}),
-    "the ridge refits faint loadings": (
-        Screening,
-        {"_faint": lambda self, fit: self._z_squared(fit) < 0},
-    ),
-    "doubt a screened direction": (Screening, {"_doubted": lambda self, fit: replace(fit)}),
-    "a lucky incumbent lowers no bar": (Screening, {"gain": Screening._gain}),
     "scores given the columns in use": (settings, {"used_score": np.inf}),
     "a wide prior on chosen columns": (settings, {"least_chosen_width": 0}),
     "columns that oscillate": (wide, {"oscillating_columns": lambda *_: np.empty(0, int)}),

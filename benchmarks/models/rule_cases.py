@@ -145,7 +145,7 @@ PREDICTION = {
     "faint line": _case(_normal(300, 40), lambda u, e: u + e, 1, dense=True),
     "faint classes": _case(_normal(300, 30), lambda u, e: (u + e > 0).astype(str), 1, dense=True),
     "40 classes": partial(_classes, 2000, 8, 40, 1.0),
-    "rings": _case(_normal(800, 5), lambda u, v, e: (u * u + v * v + e / 9 > 1.4).astype(str), 2),
+    "rings": _case(_normal(800, 6), lambda u, v, e: (u * u + v * v + e / 9 > 1.4).astype(str), 2),
     "fan": _case(_normal(800, 6), lambda u, v, e: np.sin(2 * u) + np.exp(v) * e / 5, 2),
     "ripples": _case(_normal(4000, 4), lambda u, v, e: np.sin(4 * u) * np.cos(2 * v) + e / 20, 2),
     "bend and line": _case(_normal(1500, 6), lambda u, v, e: 4 * u + np.sin(4 * v) + e / 10, 2),

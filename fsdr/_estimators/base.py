@@ -104,7 +104,7 @@ class Estimator(SklearnTransformer, Stored):
     has_candidate_matrix: ClassVar[bool] = False
     takes_censored: ClassVar[bool] = False  # whether y may be censored times
     takes_wide: ClassVar[bool] = False  # whether X may be sparse, or have more columns than rows
-    # A factor's rarer levels may be pooled. None, if the method takes them as codes and shrinks them.
+    # A factor's rarer levels may be pooled. None, if the method shrinks them instead.
     least_level_rows: ClassVar[int | None] = LEVEL_ROWS
     search_range = 0, 10  # the least and most directions of the model behind `feature_tests`
     weight_kind: str = "auto"

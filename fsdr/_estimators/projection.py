@@ -59,9 +59,7 @@ def project_blocks(
         is_complete = projected.size and np.isfinite(projected).all()
         if not is_complete and table.gaps(cells, start) is not None:
             X, missing = encoding.fill(encoding.form(cells, levels))
-            projected = product(
-                X if encoding.is_plain else X[:, encoding.formed_columns.searchsorted(numbers)]
-            )
+            projected = product(X if encoding.is_plain else X[:, encoding.is_number])
         for j, each in levels.items():
             projected += effects[j].take(each, axis=0)
         return projected, missing

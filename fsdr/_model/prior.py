@@ -2,8 +2,8 @@
 
 The candidate priors are mixtures of zero and a normal, from sparse to dense and from narrow to
 wide, and they are averaged by how well they explain the loadings. Expectation propagation stands a
-normal factor in for that prior on each loading, which handles correlated predictors. The levels of a
-large factor have a prior of their own, as have the columns that were chosen from a wide table.
+normal factor in for that prior on each loading, which handles correlated predictors. The levels of
+a large factor have a prior of their own, as have the columns that were chosen from a wide table.
 """
 
 from dataclasses import dataclass
@@ -137,7 +137,9 @@ class Prior:
     ) -> Posterior:
         return hessian.posterior(self.precision + least, gradient + self.shift - self.precision * B)
 
-    def step(self, B: Array, gradient: Array, hessian: CrossProducts, is_curved: bool) -> tuple[Posterior, "Prior"]:
+    def step(
+        self, B: Array, gradient: Array, hessian: CrossProducts, is_curved: bool
+    ) -> tuple[Posterior, "Prior"]:
         """From (q, p) loadings to their posterior, with the factors that it was found under."""
         d, largest = hessian.numbers.shape[1], hessian.diagonal.max(axis=1, keepdims=True) + 1e-300
         least = np.repeat(1e-13 * largest, B.shape[1], axis=1)  # a trace, for collinear columns
@@ -159,7 +161,9 @@ class Prior:
         return prior._posterior(B, gradient, hessian, least), prior
 
 
-def _shrinkage(pool: Pool, estimate: Array, variance: Array, is_curved: bool) -> tuple[Array, Array]:
+def _shrinkage(
+    pool: Pool, estimate: Array, variance: Array, is_curved: bool
+) -> tuple[Array, Array]:
     """Under the prior that these estimates suggest, each posterior's mean as a share of its
     estimate, and its variance as a share of the estimate's."""
     squares, p = estimate * estimate, estimate.shape[1]
@@ -172,7 +176,9 @@ def _shrinkage(pool: Pool, estimate: Array, variance: Array, is_curved: bool) ->
         # clearly beat the plain normal ones, and a curved link would magnify its luck on few rows.
         is_barred = is_curved and pool.rows_per_level < settings.sparse_rows_per_level
         weights = np.vstack([np.eye(len(_VARIANCES)), weights[: 0 if is_barred else None]])
-        odds = np.vstack([np.full((len(_VARIANCES), 1), settings.normal_log_odds), odds])[: len(weights)]
+        odds = np.vstack([np.full((len(_VARIANCES), 1), settings.normal_log_odds), odds])[
+            : len(weights)
+        ]
     if pool.n_candidates:
         typical = 1 / (1 / variance).mean(axis=1)[:, None, None]
         widths[:, 1:] = np.maximum(widths[:, 1:], settings.least_chosen_width * typical)

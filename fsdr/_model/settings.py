@@ -64,7 +64,7 @@ class Settings:
     leading_bumps: int = 14  # with several indices, the leading one has fine bumps of its own
     many_rows_per_term: int = 25  # with so many, few rows have much leverage on a link
     reluctance: float = 1.5  # the degrees of freedom that bumps need beyond the likelihood's
-    # If the finest bumps' penalty is below this they are in use, and bumps this much finer are tried.
+    # If the finest bumps' penalty is below this they are in use, and finer ones are tried.
     active_strength: float = 30.0
     zoom: float = 2.0
     dense_odds: float = 10.0  # prior weight on no zero loadings, against each degree of sparsity
@@ -79,7 +79,6 @@ class Settings:
     level: float = 0.03  # of the test that the residuals still depend on X
     certain_level: float = 1e-9  # below it, a direction that has not paid gets a second try
     search_level: float = 0.3  # on few independent rows a search is cheap, and sees more
-    tested_rows_per_column: int = 3  # with fewer the test has no power, so a search is always made
     # What a curve or a direction must gain on held-out rows, since the best of several starts is
     # partly luck. Searches on noise seldom reach these.
     tested_gain: Bar = Bar(4.0, 0.25)
@@ -92,8 +91,8 @@ class Settings:
     # Angles by which a direction may be off, in radians
 
     exact_angle: float = 1e-5  # below it, what is left of y is rounding error
-    # Above this, or this many times the first direction's, a new direction may only be making up for
-    # a poor smaller fit.
+    # Above this, or this many times the first direction's, a new direction may only be making up
+    # for a poor smaller fit.
     doubtful_angle: float = 0.2
     doubtful_ratio: float = 25.0
     weak_angle: float = 0.3  # above it, the summary flags the direction
@@ -163,8 +162,8 @@ class Settings:
     sharpening: float = 1.5  # a loading's power in the next stage's variance: 1 leads to the lasso
     stage_noise: float = 6.0  # stages that differ by less are both worth a say
     ridge_gain: float = 2.0  # with less, a ridge fit would add more noise than signal
-    # Of a chosen column's prior, in sampling variances. Under a narrower one the lucky columns would
-    # all count alike, while the unlucky ones that make up for them are missing.
+    # Of a chosen column's prior, in sampling variances. Under a narrower one the lucky columns
+    # would all count alike, while the unlucky ones that make up for them are missing.
     least_chosen_width: float = 4.0
 
 

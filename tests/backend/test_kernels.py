@@ -128,7 +128,7 @@ def test_index_derivatives_follow_the_chain_rule(m, rows):
 
 
 def factors(rng, n, sizes):
-    """Codes, their indicators, and which pairs of levels belong to a later and an earlier factor."""
+    """Codes, their indicators, and which pairs of levels are of a later and an earlier factor."""
     codes = rng.integers(sizes, size=(n, len(sizes))) + np.cumsum([0, *sizes[:-1]])
     owner = np.arange(len(sizes)).repeat(sizes)
     return codes, np.eye(len(owner))[codes].sum(axis=1), owner[:, None] > owner[owner < owner[-1]]

@@ -218,6 +218,9 @@ def test_only_the_dimensions_that_are_asked_for_are_refitted():
     X, y, _ = fsdr.datasets.make_ratio(200)
     for most, refits in (None, 1), (3, 3):
         totals = set()
-        options = {"max_components": most, "progress": lambda _, total, seen=totals: seen.add(total)}
+        options = {
+            "max_components": most,
+            "progress": lambda _, total, seen=totals: seen.add(total),
+        }
         result = fsdr.bootstrap(fsdr.FourierSDR(2), X, y, n_resamples=3, **options)
         assert totals == {3 * refits} and list(result.dimensions) == [1, 2, 3][: most or 2]

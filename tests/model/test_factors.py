@@ -47,7 +47,9 @@ def test_an_idle_factor_costs_little_and_alone_has_no_direction():
 def test_a_direction_of_uncommon_levels_alone_is_found():
     X, y, mean = postcodes(2000, 150, size=1)
     effect = mean - X["x0"]
-    assert abs(np.corrcoef(fsdr.FourierSDR().fit_transform(X[["postcode"]], y).T, effect)[0, 1]) > 0.9
+    assert (
+        abs(np.corrcoef(fsdr.FourierSDR().fit_transform(X[["postcode"]], y).T, effect)[0, 1]) > 0.9
+    )
     model = fsdr.FourierSDR().fit(X, y - effect / 2 - X["x0"] + 2 * X["x1"] ** 2)
     assert model.n_components_ == 2
     assert np.square(np.corrcoef(model.transform(X).T, effect)[2, :2]).sum() > 0.8
@@ -110,7 +112,10 @@ def test_intervals_allow_for_a_new_group_that_is_also_a_level():
 
 def test_the_order_of_the_rows_and_the_names_of_uncommon_levels_do_not_matter():
     X, y, _ = postcodes(1200, 100)
-    rows, expected = np.random.default_rng(0).permutation(1200), fsdr.FourierSDR().fit_transform(X, y)
+    rows, expected = (
+        np.random.default_rng(0).permutation(1200),
+        fsdr.FourierSDR().fit_transform(X, y),
+    )
     assert_allclose(fsdr.FourierSDR().fit(X.iloc[rows], y[rows]).transform(X), expected, atol=1e-8)
     renamed = X.assign(postcode=X["postcode"].str[::-1])
     assert_allclose(fsdr.FourierSDR().fit_transform(renamed, y), expected, atol=1e-4)

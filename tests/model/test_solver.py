@@ -37,7 +37,9 @@ def test_least_squares_is_the_ridge_fit_and_holds_out_each_row():
 def test_the_learnt_ridge_maximises_the_marginal_likelihood():
     X = np.random.default_rng(1).standard_normal((200, 40))
     y, basis = X.sum(axis=1) / 8 + Y, Basis.linear(40)
-    link = fit_link(Squares(basis.at(X), y[None], np.ones(200)), SeparateSquares.start_for(1, basis)).link
+    link = fit_link(
+        Squares(basis.at(X), y[None], np.ones(200)), SeparateSquares.start_for(1, basis)
+    ).link
 
     def deviance(log_strength):
         covariance = np.eye(200) + 1e6 + X @ X.T / np.exp(log_strength)

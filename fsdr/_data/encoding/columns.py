@@ -73,8 +73,8 @@ class Encoding:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Encoding":
         factors = {j: Factor(*fields) for j, fields in state["factors"].items()}
-        gaps = GapModel(*state["gaps"])
-        return cls(**state | {"factors": factors, "gaps": gaps})
+        parts: dict[str, Any] = {"factors": factors, "gaps": GapModel(*state["gaps"])}
+        return cls(**state | parts)
 
     @property
     def is_plain(self) -> bool:

@@ -63,7 +63,7 @@ def _ridge(rows: Training, family: LogLinear) -> Ridge:
     tile = tile_for(start, rows.z, rows.sample.y, rows.sample.w)
     solution = fit_link(tile, start)
     values = solution.link.values(tile.terms) - loo_shifts(tile, solution)
-    loss = tile.w @ family.derivatives(values, tile.y).loss
+    loss = float(tile.w @ family.derivatives(values, tile.y).loss)
     return Ridge(rows, solution.link.coef, values.T, solution.df, loss)
 
 

@@ -36,8 +36,8 @@ class Times(Distribution):
         passed = self.passed[self.steps.searchsorted(times, "right")]
         curves = self._survival(passed, z)
         if covariance is not None:
-            # The mean over a row's gaps is found in each half of a period, and has a constant hazard
-            # within it.
+            # The mean over a row's gaps is found in each half of a period, and has a constant
+            # hazard within it.
             rows, ends = (
                 covariance.any(axis=(1, 2)),
                 np.unique(np.minimum(self.edges, self.passed[-1])),

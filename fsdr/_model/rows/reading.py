@@ -111,7 +111,9 @@ def _pools(n_numbers: int, starts: Array, n_rows: int) -> tuple[Pool, ...]:
     own = [span for span in spans if len(span) > settings.own_prior_levels]
     small = [span for span in spans if len(span) <= settings.own_prior_levels]
     shared = np.concatenate([np.arange(n_numbers), *small])
-    return (Pool(shared),) * bool(len(shared)) + tuple(Pool(each, rows_per_level=n_rows / len(each)) for each in own)
+    return (Pool(shared),) * bool(len(shared)) + tuple(
+        Pool(each, rows_per_level=n_rows / len(each)) for each in own
+    )
 
 
 class ModelRows(NamedTuple):

@@ -206,10 +206,10 @@ def _bulk_whitening(data: Dataset, X: Array, w: Array) -> Whitening:
         distinct = bulk.kept[bulk.inflation() < CLEARLY_DISTINCT**2]
         masked = np.setdiff1d(distinct, everything.kept)
         if len(distinct) > data.rank and (everything.scale > 1e3 * bulk.scale)[masked].any():
+            name = data.encoding.formed_names[masked[0]]
             raise ValueError(
-                f"Some rows are so far out in column {data.encoding.formed_names[masked[0]]!r} and others that the "
-                "rest of those columns is lost to rounding. If they hold a code for missing "
-                "values, make it NaN."
+                f"Some rows are so far out in column {name!r} and others that the rest of those "
+                "columns is lost to rounding. If they hold a code for missing values, make it NaN."
             )
     kept = everything.kept
     own = covariance[np.ix_(kept, kept)]

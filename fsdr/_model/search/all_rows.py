@@ -133,7 +133,9 @@ class AllRows:
         sums = self._sums(fit, hessian is None, is_tested and not is_first)
         hessian = sums.link.hessian if hessian is None else hessian
         found = solve(fit.link, sums.link._replace(hessian=hessian), rounds=4)
-        posterior, prior = fit.prior.step(fit.B.T, sums.gradient, sums.hessian, not fit.link.basis.is_linear)
+        posterior, prior = fit.prior.step(
+            fit.B.T, sums.gradient, sums.hessian, not fit.link.basis.is_linear
+        )
         self._posterior = posterior
         turn = posterior.step - posterior.step @ self.sample.covariance_with(fit.B) @ fit.B.T
         freedom = np.maximum(1 - prior.precision * posterior.variances, 0)

@@ -30,7 +30,7 @@ class Moves(Protocol):
         """How far the challenger lowers the held-out loss."""
 
     def curve(self, fit: Fit, evidence: Evidence, target: float) -> Fit:
-        """The best fit of the same dimension with a curved link. It may give up on a `target` loss."""
+        """The best curved fit of the same dimension. It may give up on a `target` loss."""
 
     def extend_linear(self, fit: Fit) -> Fit:
         """The same for a linear fit, whose link stays linear."""

@@ -104,7 +104,7 @@ class ResidualSums(NamedTuple):
         span: Array,
         buckets: Array,
     ) -> "ResidualSums":
-        """From (r, n) residuals, the indices z, and their covariance `span` with the loadings' columns."""
+        """From (r, n) residuals, the indices z, and their covariance `span` with the columns."""
         q, r, rank = z.shape[1], len(residuals), reading.matrix.shape[1]
         levels = None
         if reading.layout.n_uncommon:

@@ -88,7 +88,17 @@ def _visit(function: Callable[[Any, Array], Any], index: Array, block: Block) ->
 
 
 def _feature_sums(cells: Cells, jobs: Sequence[Any], X: Any, rows: Any) -> tuple[Array, ...]:
-    return replace(cells, X=X).sums([(feature, each[:, rows]) for feature, each in jobs])
+    jobs = [(feature, each[:, rows]) for feature, each in jobs]
+    if cells.kept is not None or sparse.is_sparse(X):
+        return replace(cells, X=X).sums(jobs)
+    # A strip of columns at a time, whose features stay in the cache.
+    found = tuple(np.empty((len(each), X.shape[1]), np.float32) for _, each in jobs)
+    size = 1 + BLOCK_CELLS // len(X)
+    for strip in (slice(start, start + size) for start in range(0, X.shape[1], size)):
+        part = Cells(X[:, strip], cells.centre[strip], cells.inverse_scale[strip])
+        for whole, sums in zip(found, part.sums(jobs), strict=True):
+            whole[:, strip] = sums
+    return found
 
 
 def _cross(vectors: Array, X: Any, rows: Any) -> Array:

@@ -93,14 +93,9 @@ class Screening:
     def honest_loss(self, fit: Fit) -> float:
         return fit.loss + fit.selection_penalty()
 
-    def _gain(self, incumbent: Fit, challenger: Fit) -> float:
+    def gain(self, incumbent: Fit, challenger: Fit) -> float:
         gain = gain_over(incumbent, challenger, lambda fit: self._tables[fit].sample)
         return gain + incumbent.selection_penalty() - challenger.selection_penalty()
-
-    def gain(self, incumbent: Fit, challenger: Fit) -> float:
-        # An incumbent that owes everything to luck does not lower the bar.
-        excess = max(self.honest_loss(incumbent), 0) - max(incumbent.loss, 0)
-        return self._gain(incumbent, challenger) - excess
 
     def _active(self, fit: Fit) -> Array:
         sizes = self._z_squared(fit)
@@ -117,11 +112,6 @@ class Screening:
         prior = Prior.flat(sample.reading.pools, *B.T.shape)
         return replace(fit, B=B, loo_shift=fit.turned_shift(turn), prior=prior)
 
-    def _doubted(self, fit: Fit) -> Fit:
-        """The fit with angles that allow for luck, lest a search trust a direction that it gave."""
-        assert fit.df is not None
-        return replace(fit, df=np.maximum(fit.df, fit.selection_penalty(is_lenient=True)))
-
     def _scores(self, fit: Fit, vectors: Array) -> tuple[Array, Array]:
         sizes = self._z_squared(fit)
         used = best(sizes - settings.used_score, len(sizes))
@@ -132,13 +122,6 @@ class Screening:
         T = (self._base.T * self._base.targets.emphasis).T
         return T if self._families[0].has_linear_planes else T[:1]
 
-    def _on_own_scale(self, ridges: list[Ridge | None]) -> list[Ridge | None]:
-        """Those of y's ranks, unless its own scale suits a ridge fit better."""
-        if not ridges[0] or not (plain := self._families[0].plain_rival):
-            return ridges
-        rival = self._ridge(self._base.encoded(plain)[0], self._base.w, self._stages)
-        return [rival] if rival and rival.gain > ridges[0].gain else ridges
-
     def _opened(self) -> Fit:
         """A linear fit on the columns that go with y on their own."""
         T, w = self._leading(), self._base.w
@@ -146,7 +129,7 @@ class Screening:
         chosen = best(
             scores + 1e-9 * (self._passes.inverse_scale > 0), settings.new_columns + 2 * len(T)
         )
-        ridges = self._on_own_scale([self._ridge(t, w, self._stages) for t in T])
+        ridges = [self._ridge(t, w, self._stages) for t in T]
         self._opening = self._table([chosen], ridges, np.zeros(len(scores), bool))
         return self._noted(self._moves(self._opening).first(), self._opening)
 
@@ -166,10 +149,6 @@ class Screening:
             self._opening, self._stages = opening, 1
         return fit
 
-    def _faint(self, fit: Fit) -> Array:
-        """Which loadings the ridge must refit. Held fixed, they would leak their rows into it."""
-        return (self._stages > 1) & (self._z_squared(fit) / 2 < self._chance_gain)
-
     def _working_indices(
         self, fit: Fit, z: Array, score: Array, weights: Array
     ) -> tuple[Array, Array]:
@@ -182,20 +161,6 @@ class Screening:
         cross = (z.T * sample.w) @ sample.T / sample.n
         return np.linalg.pinv(cross).T @ sample.T.T, np.ones(weights.shape)
 
-    def _renewed_ridges(
-        self, fit: Fit, targets: Array, weights: Array
-    ) -> tuple[list[Ridge | None], Array]:
-        """Ridge fits to what the clear columns leave of the targets, and the indices with them."""
-        sample, k = self._tables[fit].sample, len(self._tables[fit].chosen)
-        fitted, clear = (
-            sample.X[:, :k] @ (fit.B[:k] * each) for each in (1, ~self._faint(fit)[:, None])
-        )
-        pairs = zip(targets - clear.T, weights * sample.w, strict=True)
-        ridges = [self._ridge(target, w, self._stages) for target, w in pairs]
-        for a, ridge in enumerate(ridges):
-            fitted[:, a] = clear[:, a] + ridge.held_out if ridge else fitted[:, a]
-        return ridges, fitted
-
     def _renewed(self, fit: Fit, is_needed: bool) -> Fit | None:
         """A Newton step's regression on all of X chooses a table, and the fit is refined there."""
         (sample, chosen, *_), link = self._tables[fit], fit.link
@@ -206,7 +171,12 @@ class Screening:
         stands_out = scores**2 / 2 > self._chance_gain
         if not is_needed and not np.delete(stands_out, chosen).any():
             return None
-        ridges, fitted = self._renewed_ridges(fit, *self._working_indices(fit, z, score, weights))
+        fitted = sample.X[:, : len(chosen)] @ fit.B[: len(chosen)]
+        targets, weights = self._working_indices(fit, z, score, weights)
+        pairs = zip(targets - fitted.T, weights * sample.w, strict=True)
+        ridges = [self._ridge(target, w, self._stages) for target, w in pairs]
+        for a, ridge in enumerate(ridges):
+            fitted[:, a] += ridge.held_out if ridge else 0
         beyond_chance = (np.sqrt(2 * self._chance_gain) + settings.related_margin) / sample.n**0.5
         active, related = (
             self._active(fit),
@@ -228,7 +198,7 @@ class Screening:
         is_needed = True
         for _ in range(settings.screening_rounds):
             renewed = self._renewed(fit, is_needed)
-            if renewed is None or (gain := self._gain(fit, renewed)) < -settings.clear_gain:
+            if renewed is None or (gain := self.gain(fit, renewed)) < -settings.clear_gain:
                 break
             fit = renewed
             is_needed = gain > settings.clear_gain and bool(self._tables[fit].ridges)
@@ -266,7 +236,7 @@ class Screening:
         table = self._table(columns, [*ridges, *more], related)
         moves, start = self._moves(table), fit
         if table.sample.X.shape[1] > fit.q:
-            start = self._noted(self._carried(self._doubted(fit), table, sample.X @ fit.B), table)
+            start = self._noted(self._carried(fit, table, sample.X @ fit.B), table)
         else:
             moves = self._moves(self._tables[fit])
         # The test does not allow for the choice of columns: it calls for a search, and no more.
@@ -295,10 +265,7 @@ class Screening:
         start, moves, _ = self._exploration(fit)
         if len(start.B) == fit.q:
             raise self._too_many(fit.q + 1)
-        larger = self._challenger(fit, moves.extend(start, evidence, np.inf), self._tables[start])
-        doubted = self._noted(self._doubted(larger), self._tables[larger])
-        self._settled |= {doubted} if larger in self._settled else set()
-        return doubted
+        return self._challenger(fit, moves.extend(start, evidence, np.inf), self._tables[start])
 
     def extend_linear(self, fit: Fit) -> Fit:
         table = self._opening

@@ -93,7 +93,7 @@ def draw_rows(data: Dataset, is_mean: bool, rng: np.random.Generator) -> tuple[S
 
 
 class _WorkingBlock(Block):
-    """The sample's block. Its X, if it is read, is the working table with its ridge fits held out."""
+    """The sample's block. Its X, if read, is the working table with its ridge fits held out."""
 
 
 def _with_columns(block: Block, X: Array) -> Block:
@@ -177,7 +177,7 @@ def working_table(
     if outlying.count:  # a predictor will read those rows again, as they were
         block.X = np.tile(whole.mean[kept], (len(base.block), 1))  # for rows merged into a copy
         block.X[base.positions] = raw[:, kept]
-    rows = {"X": X, "columns": Columns(X), "w": w, "moments": moments_of(Columns(X), w)}
-    sample = replace(base, **rows, block=block, reading=reading, outlying=outlying)
+    sample = replace(base, X=X, columns=Columns(X), w=w, moments=moments_of(Columns(X), w))
+    sample = replace(sample, block=block, reading=reading, outlying=outlying)
     vars(sample).update(T=base.T)
     return Working(sample, chosen, ridges, related)
