@@ -500,8 +500,8 @@ def project(points, origin, directions, int threads=1):
     for i in range(x.count):
         call.job.rows, call.job.centres, call.job.coef = x.at(i), o.at(i), b.at(i)
         call.job.out = out.at(i)
-        cdef ptrdiff_t slabs = call.cut(x.first.rows, (d + 8) * (k + 16))
-    call.run(project_task, slabs, threads, project_scratch(d, k))
+        slabs = call.cut(x.first.rows, (d + 8) * (k + 16))
+        call.run(project_task, slabs, threads, project_scratch(d, k))
     return result
 
 
