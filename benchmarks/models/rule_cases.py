@@ -42,6 +42,17 @@ def _spectra(rng):
     return rng.standard_normal((150, 8)) @ peaks + 1e-3 * rng.standard_normal((150, 60))
 
 
+def _faint_bands(seed):
+    """A smooth spectrum of few rows, in which y rests on bands of very little variance."""
+    rng, orders = np.random.default_rng(seed), np.arange(20)
+    amounts = rng.standard_normal((160, 20))
+    bands = 0.4 ** orders[:, None] * np.cos(orders[:, None] * np.linspace(0, np.pi, 100))
+    X = amounts @ bands + 1e-5 * rng.standard_normal((160, 100))
+    signs = np.array([np.ones(10), np.resize([1, -1], 10)]) / 3
+    u, v = signs @ amounts[:, :10].T
+    return X, u + v * v / 4 + rng.standard_normal(160) / 20, signs @ np.linalg.pinv(bands).T[:10]
+
+
 def _classes(n, p, count, spread, seed, rare=False):
     rng = np.random.default_rng(seed)
     y, X, q = np.arange(n) % count, rng.standard_normal((n, p)), min(count - 1, 4)
@@ -80,6 +91,7 @@ SEARCH = {
     "rare columns, noise": _case(partial(_some_rare, p=80), lambda e: e, 0),
     "rare flags, noise": _case(_flags(400, 60, 0.015), lambda e: e, 0),
     "spectra": _case(_spectra, lambda u, v, e: u + v * v / 4 + e / 20, 2, dense=True),
+    "faint bands": _faint_bands,
     "steep": _case(_skewed, lambda u, v, e: np.sin(3 * u) * np.sign(v) + e / 100, 2, dense=True),
     "zz1, 100 rows": partial(_suite, "zz1", "mixed", n=100),
     "square, 240 x 60": _case(_normal(240, 60), lambda u, e: 2 * u + u * u + e / 2, 1, dense=True),

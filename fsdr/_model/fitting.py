@@ -62,10 +62,7 @@ def _rejects_independence(moves: InSample, fit: Fit) -> bool:
     clear = least_gain(fit, is_tested=False) + max(np.log(len(fit.B) / 10), 0)
     if fit.loss < -clear and moves.is_independent:
         # Among very many levels a search can be luckier still, so the test must not be against it.
-        return (
-            not moves.sample.reading.layout.n_uncommon
-            or moves.evidence(None).pvalue < settings.search_level
-        )
+        return not moves.sample.reading.layout.n_uncommon or moves.evidence(None).pvalue < settings.search_level
     if fit.loss > settings.slack:
         return False
     # On a dozen rows, random signs are too few to show even a near-perfect line.
@@ -91,16 +88,23 @@ class _Fits(NamedTuple):
     plain: Fit | None  # least squares on y's own scale, if it is to be preferred
 
 
+def _search_level(moves: InSample) -> float:
+    """The p-value below which a search is made. On few rows one costs little, and sees more."""
+    if not moves.is_independent or moves.is_large:
+        return settings.level
+    has_power = moves.sample.n >= settings.tested_rows_per_column * moves.sample.rank
+    return settings.search_level if has_power else np.inf
+
+
 def _search_in_memory(
     moves: InSample, earlier: Fit | None, least: int, most: int, history: History, is_whole: bool
 ) -> _Fits:
     """Grow a fit on a part of the sample, or go on from that fit on the whole of it."""
-    # On few independent rows a search costs little, and sees more than the test does.
-    level = settings.search_level if moves.is_independent and not moves.is_large else settings.level
+    level = _search_level(moves)
     is_clear = earlier is not None and earlier.loss <= -4 * settings.clear_gain
     fit = moves.adopt(earlier) if earlier and is_clear else moves.first()
     plain = moves.plain(fit) if fit.is_simple else None
-    if _is_adequate(moves, plain, least, level):
+    if _is_adequate(moves, plain, least, min(level, settings.search_level)):
         return _Fits(fit, plain)
     is_last = is_whole and moves.sample.is_complete
     fit = grow(moves, fit, least if is_last else 0, most, level, history)

@@ -59,8 +59,6 @@ class Settings:
 
     # Terms and their priors
 
-    lattice_width: float = 0.8  # in steps of a lattice: a narrower bump only tells its points apart
-    least_range: float = 0.1  # of nine tenths of the rows. With less, an index is a rare flag
     leading_bumps: int = 14  # with several indices, the leading one has fine bumps of its own
     many_rows_per_term: int = 25  # with so many, few rows have much leverage on a link
     reluctance: float = 1.5  # the degrees of freedom that bumps need beyond the likelihood's
@@ -79,6 +77,7 @@ class Settings:
     level: float = 0.03  # of the test that the residuals still depend on X
     certain_level: float = 1e-9  # below it, a direction that has not paid gets a second try
     search_level: float = 0.3  # on few independent rows a search is cheap, and sees more
+    tested_rows_per_column: int = 3  # with fewer the test has no power, so a search is always made
     # What a curve or a direction must gain on held-out rows, since the best of several starts is
     # partly luck. Searches on noise seldom reach these.
     tested_gain: Bar = Bar(4.0, 0.25)
@@ -133,7 +132,6 @@ class Settings:
     final_coefficients: int = 700  # of all the classes' functions, for the same reason
     final_contrasts: int = 30  # of the classes. With more, those that X tells apart best
     runs_level: float = 0.15  # held-out rows have shown a dependence already, and runs may be few
-    sure_logit: float = 6.0  # a start with larger ones could be so wrong that steps lose their way
     # A row's weight is inverse to its variance plus this many typical ones, because the squared
     # error counts every row alike.
     tempering: float = 3.0

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fsdr
 from benchmarks.index_model import rules
+from benchmarks.models import rule_cases
 
 F = fsdr.FourierSDR
 ACTIVE = [3, 170, 333, 599]
@@ -279,7 +280,7 @@ def test_refusals():
 
 
 def test_a_smooth_spectrum_of_few_rows_keeps_its_second_direction():
-    assert np.mean([rules.loss("spectra", seed) for seed in range(4)]) < 0.05
+    assert np.mean([rules.search_loss(*rule_cases.SEARCH["spectra"](seed)) for seed in range(4)]) < 0.05
 
 
 @pytest.mark.parametrize("seed", [0, 5])

@@ -40,10 +40,7 @@ def best_link(rows: Training, family: Family, guess: Array | None) -> Fitted:
     most = min(family.most_terms(rows.q, rows.n), settings.final_coefficients / family.n_functions)
     if guess is None or not rows.q or most < 3 * rows.q + 8:
         return plane
-    basis, guess = (
-        rows.basis(1, int(most)),
-        np.clip(guess, -settings.sure_logit, settings.sure_logit),
-    )
+    basis = rows.basis(1, int(most))
     coef = basis.mean_coef(basis.at(rows.z), guess.T, rows.sample.w).T
     curved = fitted(rows, family.start(basis).with_coef(coef))
     return curved if curved.loss < plane.loss - settings.least_gain else plane

@@ -191,7 +191,9 @@ class ResidualSums(NamedTuple):
             axis = _leading_axis(banks[k]) if k < len(banks) else reading.root[alone.argmin() % p]
             return reading.loadings(reading.matrix[:, : len(axis)] @ axis[:, None])[:, 0]
 
-        directions = np.transpose([direction(k) for k in np.argsort(pvalues, kind="stable")[:2]])
+        # Levels' free loadings can fit y through a folded link, so their own means always race.
+        tried = [*np.argsort(pvalues, kind="stable")[:2], *[len(banks)] * bool(of_levels)]
+        directions = np.transpose([direction(k) for k in dict.fromkeys(tried)])
         curvature = min(_agreement(curves[:, :1]), _agreement(curves[:, 1:])) * 2 if q else 1.0
         return Evidence(pvalue, curvature, directions)
 

@@ -87,11 +87,6 @@ class Basis:
         sizes = [1, q] + [len(centres) for centres, _ in groups]
         centres = np.concatenate([np.zeros((1 + q, q))] + [centres for centres, _ in groups])
         precisions = np.array([np.zeros(q)] * 2 + [precision for _, precision in groups])
-        # Where the indices fall on a lattice, narrower bumps would only tell its points apart.
-        gaps = np.diff(np.sort(t.T)[:, len(t) // 20 : len(t) - len(t) // 20])
-        step = (gaps * gaps).sum(axis=1) / (gaps.sum(axis=1) + 1e-12)
-        precisions = np.minimum(precisions, 1 / (settings.lattice_width * step + 1e-3) ** 2)
-        precisions *= gaps.sum(axis=1) > settings.least_range
         group = np.arange(len(sizes)).repeat(sizes)[: max(most, 1 + q)]
         return Basis(centres[: len(group)], precisions[group], group)
 
