@@ -16,6 +16,15 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    swept = set()
+    for item in filter(lambda item: item.get_closest_marker("sweep"), items):
+        if item.function in swept:
+            item.add_marker("slow")
+        swept.add(item.function)
+
+
 def pytest_report_header(config):
     return f"fsdr: {config.getoption('--backend') or fsdr.backend_info()}"
 

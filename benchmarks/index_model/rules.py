@@ -85,6 +85,7 @@ PREDICTION = {
         numbers,
         {"_bends": lambda mean: (np.eye(mean.rows.q), mean.rows.angles)},
     ),
+    "outlying rows at full weight": (Training, {"undiscounted": lambda self: self}),
     "lines that go on": (Training, {"unclamped": lambda self: self}),
     "curves that level off": (settings, {"curved_caution": 1}),
 }

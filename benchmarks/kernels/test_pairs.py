@@ -1,4 +1,4 @@
-"""Whole FC fits beside their peers, one table for each shape: `pytest benchmarks`."""
+"""Whole FC fits beside their peers, one table for each shape: `pytest benchmarks/kernels`."""
 
 import time
 

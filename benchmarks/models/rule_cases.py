@@ -151,6 +151,13 @@ def _heavy(n, p):
     return lambda rng: rng.standard_t(1.5, (n, p))
 
 
+def _coded(seed):
+    """A twentieth of the one active column is missing, and saved as -999."""
+    X, y, basis = _simulated(_normal(800, 4), lambda u, e: u + e / 10, 1, seed)
+    X[::20, 0] = -999
+    return X, y, basis
+
+
 # Half of each sample is held out.
 PREDICTION = {
     **{name: partial(_shuffled, name) for name in tables.BUNDLED.split()},
@@ -163,5 +170,6 @@ PREDICTION = {
     "bend and line": _case(_normal(1500, 6), lambda u, v, e: 4 * u + np.sin(4 * v) + e / 10, 2),
     "heavy line": _case(_heavy(1000, 4), lambda u, e: 20 * u + e, 1),
     "heavy curve": _case(_heavy(3000, 4), lambda u, e: np.tanh(8 * u) + u + e / 5, 1),
+    "a code for gaps": _coded,
     "exponential": _case(_normal(300, 4), lambda u, e: np.exp(u) + e / 10, 1),
 }

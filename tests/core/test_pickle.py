@@ -71,6 +71,7 @@ def test_format_1_keeps_weights_names_labels_and_settings(name, kind):
     assert model.fit(table, Y).n_samples_ == len(Y)
 
 
+@pytest.mark.slow
 @needs_numpy_2
 def test_format_1_pipelines_load_in_a_process_that_has_not_imported_fsdr():
     pytest.importorskip("sklearn")

@@ -55,6 +55,7 @@ def run(backend):
     return lambda code, **environment: execute(preamble + dedent(code), **environment)
 
 
+@pytest.mark.slow
 def test_a_forked_child_can_fit_after_the_parent_used_threads(run):
     run("""
         import warnings
@@ -77,6 +78,7 @@ def test_a_forked_child_can_fit_after_the_parent_used_threads(run):
     """)
 
 
+@pytest.mark.slow
 def test_eight_threads_fit_at_once_and_leave_blas_as_it_was(run):
     run("""
         from concurrent.futures import ThreadPoolExecutor
@@ -96,6 +98,7 @@ def test_eight_threads_fit_at_once_and_leave_blas_as_it_was(run):
     """)
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_a_fit_and_leaves_the_estimator_as_it_was(run):
     delays = run("""
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -137,6 +140,7 @@ LIMITS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("limit", LIMITS)
 def test_a_limit_of_one_thread_holds_for_openmp_blas_and_blocks(run, limit):
     if limit == "none" and cores.count() == 1:
@@ -193,6 +197,7 @@ def test_the_cpu_quota_is_read_from_either_cgroup_layout(tmp_path, membership, m
     assert cores.cpu_quota(tmp_path) == quota
 
 
+@pytest.mark.slow
 def test_binding_openmp_to_cores_leaves_them_all_usable(run):
     code = """
         from fsdr._core import threads
@@ -202,6 +207,7 @@ def test_binding_openmp_to_cores_leaves_them_all_usable(run):
     assert run(code, OMP_PROC_BIND="true") == run(code)
 
 
+@pytest.mark.slow
 def test_a_limit_that_outlasts_another_threads_fit_is_undone(run):
     run("""
         from threadpoolctl import threadpool_info, threadpool_limits
@@ -218,6 +224,7 @@ def test_a_limit_that_outlasts_another_threads_fit_is_undone(run):
     """)
 
 
+@pytest.mark.slow
 def test_a_limit_set_during_a_fit_is_kept(run):
     run("""
         from threadpoolctl import ThreadpoolController
@@ -252,6 +259,7 @@ def test_the_ordered_map_is_lazy_serial_inside_and_keeps_the_backend(monkeypatch
         list(threads.map_in_order(lambda k: 1 / k, range(-5, 5)))
 
 
+@pytest.mark.slow
 def test_import_is_light_and_changes_no_global_state():
     execute(
         dedent("""
@@ -277,6 +285,7 @@ def test_import_is_light_and_changes_no_global_state():
     )
 
 
+@pytest.mark.slow
 def test_ten_thousand_fits_leak_nothing(run):
     growth = run("""
         import gc, sys
@@ -295,6 +304,7 @@ def test_ten_thousand_fits_leak_nothing(run):
     assert references == 0
 
 
+@pytest.mark.slow
 def test_a_failed_allocation_is_a_memory_error(run):
     failures = run("""
         import resource
@@ -322,6 +332,7 @@ def long_table(tmp_path_factory):
     path.unlink()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("solver", "steps", "layout"),
     [

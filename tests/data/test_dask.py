@@ -33,6 +33,7 @@ def parquet(tmp_path_factory):
     return folder
 
 
+@pytest.mark.sweep
 @every_estimator
 def test_dask_gives_the_fit_of_the_same_rows_in_chunks(method):
     model = method(2).fit(da.from_array(X, (500, 2)), da.from_array(Y, 700))
@@ -56,6 +57,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_rows_are_paired_by_position(layout, parquet):
     arguments = LAYOUTS[layout](dd.read_parquet(parquet))
@@ -66,6 +68,7 @@ def test_rows_are_paired_by_position(layout, parquet):
     assert_array_equal(positions, np.flatnonzero(FRAME["w"]))
 
 
+@pytest.mark.slow
 def test_tables_that_dask_optimises_into_unlike_partitions(tmp_path):
     dd.from_pandas(FRAME, 12).to_parquet(tmp_path / "all")
     dd.from_pandas(FRAME[NAMES], 12).to_parquet(tmp_path / "X")
@@ -74,6 +77,7 @@ def test_tables_that_dask_optimises_into_unlike_partitions(tmp_path):
         assert gap(fsdr.PHD(2).fit(table, y), fsdr.PHD(2).fit(X, Y)) < 1e-10
 
 
+@pytest.mark.slow
 def test_a_filtered_and_shuffled_table_with_labels(parquet):
     table = dd.read_parquet(parquet)
     table = table[table["age"] > -1].shuffle("w")
@@ -163,6 +167,7 @@ def on_cluster(client):
         yield
 
 
+@pytest.mark.slow
 @every_estimator
 def test_a_cluster_gives_the_local_result(method, client):
     arguments = da.from_array(X, 300), da.from_array(Y, 300)
@@ -171,6 +176,7 @@ def test_a_cluster_gives_the_local_result(method, client):
         assert gap(method(2).fit(*arguments), local) < 1e-9
 
 
+@pytest.mark.slow
 def test_workers_use_the_clients_backend_and_one_thread(on_cluster, backend):
     def report(rows):
         return [(fsdr.backend_info().name, threads.count(), os.getpid())]
@@ -182,6 +188,7 @@ def test_workers_use_the_clients_backend_and_one_thread(on_cluster, backend):
         assert os.getpid() not in {each[2] for each in reports}
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_lost_during_the_fit(on_cluster, parquet, tmp_path):
     def exit_on_the_second_pass(part):
         if len(part) and part["y"].iloc[-1] == Y[-1]:

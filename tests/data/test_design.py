@@ -77,6 +77,7 @@ def test_a_time_and_an_event_are_never_taken_for_two_numbers():
     assert fsdr.SIR(1).fit(X, np.c_[X[:, 0], EVENT]).response_ == "numeric"
 
 
+@pytest.mark.sweep
 @every_estimator
 @pytest.mark.parametrize("low, high", [(1, 5), (5000, 50_000)])
 def test_the_scale_of_sampling_weights_says_nothing(method, low, high):
@@ -173,6 +174,7 @@ def test_resamples_and_folds_keep_groups_whole():
     assert reweighted(data, drawn[0]).design.n_units == len(set(GROUPS[drawn[0] > 0]))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("memory", [0.5, 0.9, 0.95, "specimens"])
 def test_sums_over_runs_hold_their_level(memory):
     rejected = []

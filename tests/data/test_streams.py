@@ -33,6 +33,7 @@ def test_chunks_give_the_fit_of_the_whole_table(method):
     assert_array_equal(chunked.components_, whole.components_)
 
 
+@pytest.mark.sweep
 @every_estimator
 @pytest.mark.parametrize("as_labels", [False, True])
 def test_sorted_rows_with_a_degenerate_first_chunk(method, as_labels):

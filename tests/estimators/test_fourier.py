@@ -75,6 +75,7 @@ def test_matches_the_formula(method, kind, density):
     assert_matches_literal(method(sigma_w2=0.2, density=density).fit(X, y), X, y)
 
 
+@pytest.mark.sweep
 @pytest.mark.usefixtures("every_instruction_set")
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_matches_the_formula_on_threads(n_jobs):

@@ -32,6 +32,7 @@ EXPECTED_FAILURES = {
 }
 
 
+@pytest.mark.sweep
 @every_estimator
 @pytest.mark.filterwarnings("ignore:Estimator .* does not inherit", "ignore:The fit found no")
 def test_check_estimator(method):
@@ -46,6 +47,7 @@ def test_check_estimator(method):
             assert "Too few rows" in str(result["exception"])
 
 
+@pytest.mark.sweep
 @every_estimator
 def test_checks_of_names_and_output(method):
     for check in (
@@ -82,6 +84,7 @@ def test_weights_arrive_without_routing():
     assert_array_equal(pipeline[0].components_, fsdr.SIR(1).fit(X, Y, weights).components_)
 
 
+@pytest.mark.slow
 @every_estimator
 def test_model_selection_in_two_processes(method):
     pipeline = make_pipeline(method(2), KNeighborsRegressor())
@@ -115,6 +118,7 @@ def test_clone_keeps_the_settings_and_drops_the_fit():
         copied.set_params(slices=3)
 
 
+@pytest.mark.slow
 def test_using_an_estimator_imports_no_optional_package():
     script = """
 import pickle, sys, fsdr

@@ -96,6 +96,7 @@ def test_the_valley_before_the_peak(curve, dimension):
     assert valley(np.array(curve), len(curve)) == dimension
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("search", "solver"), [("alternating", "exact"), ("grid", "exact"), ("alternating", "sketch")]
 )
@@ -118,6 +119,7 @@ def test_a_bandwidth_does_not_win_by_ignoring_y():
     assert result.best_params["sigma_t2"] == 1
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 def test_results_repeat_on_any_threads_and_leave_the_estimator_alone(function, sample):
     estimator = fsdr.FC(2).fit(sample[0][:100], sample[1][:100])
@@ -157,6 +159,7 @@ def test_refusals_name_the_cause(function, estimator, options, message, sample):
         function(estimator, *sample, **options)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 def test_the_scale_of_sampling_weights_says_nothing(function, sample):
     weights = np.random.default_rng(0).lognormal(0, 0.5, 150)

@@ -51,6 +51,7 @@ def differenced_covariance(estimator, X, y, whitened):
     return slopes.T @ slopes / 1e9
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("whitened", [True, False])
 @pytest.mark.parametrize("estimator", ESTIMATORS + FOURIER, ids=repr)
 def test_influence_matches_finite_differences_in_the_weights(estimator, whitened):

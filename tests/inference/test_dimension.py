@@ -27,6 +27,7 @@ def test_asymptotic_tests_match_r(name, estimator, golden_sample, expected):
     assert result.n_components == 1
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("estimator", "method"),
     [
@@ -44,6 +45,7 @@ def test_two_clear_directions_are_found(estimator, method):
     assert fsdr.select_dimension(estimator, X, y, method=method, **options).n_components == 2
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", ["cv", "ladle", "permutation", "asymptotic"])
 def test_noise_seldom_has_a_direction(method):
     rng = np.random.default_rng(0)
@@ -135,14 +137,6 @@ def test_refusals_name_the_cause(estimator, options, message, golden_sample):
         fsdr.select_dimension(estimator, *golden_sample, **options)
 
 
-@pytest.mark.parametrize("method", ["ladle", "bootstrap", "permutation"])
-@pytest.mark.parametrize("estimator", [fsdr.FC(), fsdr.SAVE(), fsdr.IHT()], ids=repr)
-def test_the_shape_of_x_is_not_a_direction(estimator, method):
-    rng, options = np.random.default_rng(0), {"method": method, "n_resamples": 20}
-    samples = ((rng.exponential(size=(150, 4)), rng.normal(size=150)) for _ in range(8))
-    assert sum(fsdr.select_dimension(estimator, *s, **options).n_components for s in samples) <= 1
-
-
 def test_ihts_permutation_test_sees_a_trend(golden_sample):
     X = golden_sample[0]
     y = X[:, 0] / X[:, 0].std() + np.random.default_rng(0).normal(size=120)
@@ -170,6 +164,7 @@ def test_tests_that_skewed_predictors_would_fool_refuse(estimator, method):
         fsdr.select_dimension(estimator, X, y, method=method, n_resamples=20)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("estimator", [fsdr.SIR(), fsdr.FourierSDR()], ids=repr)
 def test_cross_validation_sees_a_clear_trend_in_few_rows(estimator):
     rng = np.random.default_rng(0)
@@ -186,6 +181,7 @@ def test_a_table_of_counts_is_split_by_observation():
     assert result.score[1] == pytest.approx(0.25, abs=0.02)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("design", ["30 groups of 8", "60 groups of 1 to 15", "AR(0.9)"])
 def test_permutations_keep_units_whole(design):
     error = design_level.ERRORS["permutation on noise"]

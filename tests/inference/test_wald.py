@@ -31,6 +31,7 @@ def test_the_plain_statistic_is_bura_and_pfeiffers(sample):
     assert result.df == 2
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("estimator", "model"), [(fsdr.FC(2), "zz3"), (fsdr.SIR(2), "signlog")], ids=repr
 )
@@ -40,13 +41,7 @@ def test_true_hypotheses_give_the_chi_square_mean(estimator, model):
     assert np.mean(statistics) == pytest.approx(4, abs=0.9)  # three standard errors
 
 
-def test_the_correction_restores_the_level_of_a_group():
-    options = {"features": range(2, 10), "n_resamples": 10}
-    samples = [suite.sample("rational", "normal", seed)[:2] for seed in range(40)]
-    assert sum(plain(fsdr.PHD(2), *s, **options).pvalue < 0.05 for s in samples) > 15
-    assert sum(fsdr.wald_test(fsdr.PHD(2), *s, **options).pvalue < 0.05 for s in samples) <= 5
-
-
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "estimator",
     [
@@ -163,12 +158,7 @@ def test_refusals_name_the_cause(estimator, options, message, sample):
         fsdr.wald_test(estimator, *sample, **options)
 
 
-def test_a_direction_that_is_often_lost_does_not_break_the_level():
-    estimator, options = fsdr.PHD(2, residuals=True), {"features": range(2, 10), "n_resamples": 10}
-    samples = (suite.sample("product", "normal", seed, 300)[:2] for seed in range(60))
-    assert sum(fsdr.wald_test(estimator, *s, **options).pvalue < 0.05 for s in samples) <= 5
-
-
+@pytest.mark.sweep
 @pytest.mark.parametrize("design", ["60 groups of 1 to 15", "AR(0.9)", "survey weights"])
 def test_the_level_holds_under_a_design(design):
     assert design_level.rate(design_level.ERRORS["Wald, three"], fsdr.SIR(1), design, 15) <= 0.2

@@ -37,6 +37,7 @@ def test_levels_are_shrunk_as_by_the_true_random_effects_model():
     assert 0.87 < coverage(model, new, y[2400:]) < 0.93
 
 
+@pytest.mark.slow
 def test_an_idle_factor_costs_little_and_alone_has_no_direction():
     X, y, mean = postcodes(1500, 300, size=0)
     assert np.mean((fsdr.FourierRegressor().fit(X, y).predict(X) - mean) ** 2) < 0.01
@@ -75,6 +76,7 @@ def test_thousands_of_levels_take_little_memory_and_are_all_kept():
     assert len(model.encoded_feature_names_) == 4 + (X["postcode"].value_counts() > 1).sum()
 
 
+@pytest.mark.slow
 def test_two_factors_of_over_a_thousand_levels_are_read_as_a_sparse_table():
     (X, y, mean), (other, *_) = postcodes(8000, 1100), postcodes(8000, 1100, seed=1)
     X = X.assign(shop=other["postcode"], x1=X["x1"].mask(X["x2"] > 1))
@@ -93,6 +95,7 @@ def test_nothing_is_stored_of_a_level_of_one_row(method):
     assert abs(seen - usual) > model.transform(X).std()  # a new level is like the other rare ones
 
 
+@pytest.mark.slow
 def test_past_the_sample_any_source_gives_the_fit_and_honest_intervals(monkeypatch):
     for name in "held_rows", "sample_rows", "most_rows_for_levels":
         monkeypatch.setitem(vars(settings), name, 2000)

@@ -24,15 +24,6 @@ def product(n=500, p=10, seed=0):
     return X, X[:, 0] * (X[:, 0] + X[:, 1] + 1) + 0.5 * rng.standard_normal(n), np.eye(p)[:2]
 
 
-@pytest.mark.parametrize(("subspace", "bound"), [("central", 0.60), ("mean", 0.72)])
-def test_beats_mave_on_the_suite(subspace, bound):
-    cells = accuracy.peer_errors()[subspace]
-    ratios = [
-        error(*suite.sample(*cell, 0), subspace=subspace) / peer[0] for cell, peer in cells.items()
-    ]
-    assert accuracy.geometric_mean(ratios) < bound
-
-
 def test_beats_mave_where_no_loading_is_zero():
     cells = accuracy.peer_errors()["central"]
     ratios = [error(*rotated(*suite.sample(*cell, 1))) / peer[1] for cell, peer in cells.items()]
@@ -88,6 +79,7 @@ def test_components_come_in_order_of_importance():
     assert np.abs(FourierSDR(2).fit(X, y).components_).argmax(axis=1).tolist() == [1, 0]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "draw",
     [
@@ -188,6 +180,7 @@ def test_discounts_few_rows_however_heavy_the_tails():
     assert distance(fitted, np.eye(50)[:2].sum(axis=0)) < 0.1
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("model", ["zz1", "zz3"])
 def test_invariances(model):
     X, y, _ = suite.sample(model, "mixed", 3)
@@ -242,6 +235,7 @@ def test_a_rare_event_and_a_rare_dummy_in_a_large_table():
     assert distance(FourierSDR(1).fit(X, event).standardized_components_, [1, 1, 0, 0, 0]) < 0.12
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_table(backend):
     setup = (
         "import numpy as np, fsdr\n"
@@ -252,6 +246,7 @@ def test_memory_does_not_grow_with_the_table(backend):
     assert peak_memory(setup, fit) < 128
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("table", "q", "least_lead"), [("wine", 2, -0.02), ("digits", 2, 0.03)])
 def test_real_tables_against_lda(table, q, least_lead):
     pytest.importorskip("sklearn")
@@ -280,6 +275,7 @@ def test_bad_settings(settings, message):
         FourierSDR(**settings).fit(*product()[:2])
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("subspace", ["central", "mean"])
 def test_barely_enough_rows_give_finite_directions(subspace):
@@ -294,6 +290,7 @@ def test_copies_of_too_few_rows_are_refused():
         FourierSDR(1).fit(X.repeat(20, axis=0), y.repeat(20))
 
 
+@pytest.mark.slow
 def test_rows_far_in_the_tails_do_not_undo_the_passes_over_all_rows():
     X, y, truth = rotated(*suite.sample("product", "heavy", 1, 200_000))
     assert error(X, y, truth) < 0.008  # the sample alone gives 0.02

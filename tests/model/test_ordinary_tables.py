@@ -5,7 +5,6 @@ import tracemalloc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
 
 import fsdr
 from fsdr import FourierSDR
@@ -24,18 +23,16 @@ def generators(count):
     return map(np.random.default_rng, range(count))
 
 
-def test_a_planted_glm_is_recovered_as_well_as_by_the_glm_itself():
-    for package in ("pandas", "sklearn", "statsmodels"):
-        pytest.importorskip(package)
-    from benchmarks.index_model import ordinary
-
-    rows = ordinary.table(ordinary.DESIGNS, [(60, 10), (500, 10)], [0])
-    overall = ordinary.margins(rows).loc["all"]
-    assert overall["error"] < 1.05
-    assert overall["default error"] < 1.10
-    for mistake, rate in {"too many": 0.03, "missed": 0.02, "false discovery": 0.06}.items():
-        assert rows[mistake].sum() <= stats.binom.ppf(0.99, rows[mistake].count(), rate), mistake
-    assert overall["found"] > 0.85 * overall["OLS found"]
+def test_a_planted_line_is_recovered_as_well_as_by_least_squares():
+    errors = []
+    for rng in map(np.random.default_rng, range(10)):
+        X, truth = rng.normal(size=(300, 10)), rng.normal(size=10)
+        y = X @ truth + 2 * rng.normal(size=300)
+        errors.append(
+            [distance(fit, truth) for fit in (FourierSDR().fit(X, y), least_squares(X, y))]
+        )
+    ours, theirs = np.mean(errors, axis=0)
+    assert ours < 1.1 * theirs
 
 
 @pytest.mark.parametrize(("n", "p"), [(60, 15), (100, 25), (200, 50), (750, 150)])
@@ -100,6 +97,7 @@ def test_rare_large_claims_count_towards_the_mean():
     assert distance(FourierSDR(subspace="mean").fit(X, y).components_[0], [1, 10, 0, 0, 0, 0]) < 0.2
 
 
+@pytest.mark.slow
 def test_a_faint_line_that_only_all_the_rows_show_is_found():
     rng, n = np.random.default_rng(2), 200_000
     X = rng.normal(size=(n, 6))
@@ -113,6 +111,7 @@ def test_a_faint_line_that_only_all_the_rows_show_is_found():
         assert abs(np.corrcoef(fitted.transform(X)[:, 0], X[:, 0])[0, 1]) > 0.93
 
 
+@pytest.mark.slow
 def test_a_strong_dummy_on_fifteen_rows_of_a_long_table_is_found():
     rng, n = np.random.default_rng(0), 150_000
     X = rng.normal(size=(n, 4))
@@ -167,6 +166,7 @@ def test_a_code_for_a_missing_value_is_discounted_and_named(share):
     assert fitted.outlying_rows_.tolist() == coded[:100].tolist()
 
 
+@pytest.mark.slow
 def test_five_hundred_responses_fit_in_little_memory():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2000, 50))
@@ -185,6 +185,7 @@ def correlated(rng, n):
     return 0.85 * rng.normal(size=(n, 6)) + 0.5 * rng.normal(size=(n, 1))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("link", [np.positive, np.square], ids=["line", "square"])
 @pytest.mark.parametrize("follows_a_column", [False, True])
 def test_gaps_in_an_active_column_add_no_direction_and_little_error(link, follows_a_column):

@@ -38,6 +38,7 @@ def assert_rate_at_most(rate, happened):
     assert np.sum(happened) <= stats.binom.ppf(0.99, np.size(happened), rate)
 
 
+@pytest.mark.sweep
 @every_design
 def test_noise_has_no_direction_and_its_tests_hold_their_level(design):
     dimensions, pvalues = [], []
@@ -49,6 +50,7 @@ def test_noise_has_no_direction_and_its_tests_hold_their_level(design):
     assert 0.4 < np.mean(pvalues) < 0.6
 
 
+@pytest.mark.sweep
 @every_design
 def test_a_real_signal_is_found_and_credited_to_its_own_column(design):
     dimensions, pvalues = [], []
@@ -61,6 +63,7 @@ def test_a_real_signal_is_found_and_credited_to_its_own_column(design):
     assert_rate_at_most(0.05, rejected[:, 1:])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("key", ["y", "an active column", "an idle column"])
 def test_sorting_independent_rows_changes_no_answer(key):
     rng = np.random.default_rng(0)

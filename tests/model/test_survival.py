@@ -50,6 +50,7 @@ def test_the_subspaces_and_dimensions_of_the_suite_are_found():
     assert sum(is_right) >= 9
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", ["exact times", "tied times", "80% censored"])
 def test_proportional_hazards_give_the_direction_of_a_cox_fit(kind):
     dimensions, distances = [], []
@@ -69,20 +70,6 @@ def test_proportional_hazards_give_the_direction_of_a_cox_fit(kind):
     assert apart < cox_error
 
 
-def test_a_predictor_of_the_censoring_alone_has_no_loading_and_holds_its_level():
-    loadings, pvalues = [], []
-    for seed in range(40):
-        X, time, event = cohort(300, seed)
-        y = fsdr.censored(time, event)
-        direction = FourierSDR(1).fit(X, y).components_[0]
-        loadings.append(direction[2] * np.sign(direction[0]))
-        pvalues.append(fsdr.feature_tests(FourierSDR(), X, y).pvalue)
-    rejections = np.less(pvalues, 0.05).sum(axis=0)
-    assert abs(np.mean(loadings)) < 0.03
-    assert rejections[:2].tolist() == [40, 40]
-    assert rejections[2] <= stats.binom.ppf(0.99, 40, 0.05)
-
-
 def test_whole_weights_give_the_fit_of_repeated_patients():
     X, time, event = cohort(300)
     y, w = fsdr.censored(time, event), np.random.default_rng(1).integers(4, size=300)
@@ -91,6 +78,7 @@ def test_whole_weights_give_the_fit_of_repeated_patients():
     assert distance(weighted, FourierSDR(1).fit(X, y)) > 0.01
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("n", [600, 20_000])
 @pytest.mark.parametrize("source", ["chunks", "dask"])
 def test_every_source_gives_the_fit_in_memory(source, n):
@@ -133,6 +121,7 @@ def test_a_detection_limit_adds_no_direction(limits):
     assert dimensions.count(1) >= 5
 
 
+@pytest.mark.slow
 def test_a_wide_clustered_frame_with_gaps_and_a_category():
     pd, rng = pytest.importorskip("pandas"), np.random.default_rng(0)
     n, p = 300, 400

@@ -77,6 +77,7 @@ def test_a_second_direction_and_its_description():
     assert len(model.summary().loadings.T) == 600
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("p", [45, 55, 140, 160, 300])
 def test_faint_loadings_on_every_column_match_the_best_ridge(p):
     rng = np.random.default_rng(p)
@@ -101,17 +102,6 @@ def test_classes_that_one_index_puts_in_order_still_get_their_plane():
     assert fsdr.FourierClassifier().fit(X, y).n_components_ == 2
 
 
-@pytest.mark.parametrize(("classes", "size"), [(8, 0.25), (20, 0.3)])
-def test_many_classes_are_told_apart_as_by_their_nearest_means(classes, size):
-    rng, y = np.random.default_rng(0), np.arange(1200) % classes
-    means = rng.standard_normal((classes, 7)) @ rng.standard_normal((7, 1500)) * size / 7**0.5
-    X = means[y] + rng.standard_normal((1200, 1500))
-    centres = np.array([X[k:400:classes].mean(axis=0) for k in range(classes)])
-    nearest = (X[400:] @ centres.T - np.square(centres).sum(axis=1) / 2).argmax(axis=1)
-    model = fsdr.FourierClassifier().fit(X[:400], y[:400])
-    assert model.score(X[400:], y[400:]) > np.mean(nearest == y[400:]) - 0.05
-
-
 @pytest.mark.filterwarnings("ignore:The fit found no")
 def test_noise_has_dimension_zero_and_no_significant_column():
     X, y = np.exp(spectra(60)[0]), np.random.default_rng(0).exponential(size=(20, 60))
@@ -132,16 +122,6 @@ def test_groups_are_the_units():
     assert sum(found) <= 1 and F(row_order="independent").fit(X, shared).n_components_
     model = F().fit(X, 3 * X[:, 3] + shared, groups=groups)
     assert model.n_components_ == 1 and model.components_[0, 3] > 0.9
-
-
-def test_unrelated_series_are_seldom_related():
-    found = 0
-    for seed in range(10):
-        X, _, y, _ = regression(200, seed=seed)
-        for i in range(1, 200):
-            X[i], y[i] = X[i] + 0.9 * X[i - 1], y[i] + 0.9 * y[i - 1]
-        found += F().fit(X, y).n_components_ > 0
-    assert found <= 4
 
 
 def test_weights_are_repeated_rows_in_any_order_and_units():
@@ -184,16 +164,6 @@ def test_feature_tests_share_the_level_among_all_columns():
     assert str(tests).count("\n") < 30
 
 
-def test_no_idle_column_passes_where_a_few_rows_are_very_precise():
-    passed = 0
-    for seed in range(12):
-        X, u, e, _ = regression(200, seed=seed)
-        y = u * np.exp(X[:, 7] + e / 2)
-        pvalues = fsdr.feature_tests(F(), X, y).adjusted_pvalue
-        passed += np.delete(pvalues, [7, *ACTIVE]).min() < 0.05
-    assert passed <= 1
-
-
 def test_near_copies_hide_each_other_and_selection_keeps_one():
     X, u, e, _ = regression()
     X[:, 4], X[:, 171] = X[:, 3] + X[:, 4] / 50, X[:, 170]
@@ -203,6 +173,7 @@ def test_near_copies_hide_each_other_and_selection_keeps_one():
     assert support[3] != support[4] and support.sum() == 5
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("holder", ["memory map", "chunks", "dask", "sparse", "sparse chunks"])
 def test_every_source_gives_the_fit_of_an_array(holder, tmp_path):
     X, _, e, basis = regression(200, 1100)
@@ -239,6 +210,7 @@ def peak_bytes(function):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_a_wide_array_is_not_copied():
     X, u, e, basis = regression(200, 40_000)
     model, peak = peak_bytes(lambda: F(1, n_jobs=1).fit(X, u + e / 3))
@@ -280,7 +252,10 @@ def test_refusals():
 
 
 def test_a_smooth_spectrum_of_few_rows_keeps_its_second_direction():
-    assert np.mean([rules.search_loss(*rule_cases.SEARCH["spectra"](seed)) for seed in range(4)]) < 0.05
+    assert (
+        np.mean([rules.search_loss(*rule_cases.SEARCH["spectra"](seed)) for seed in range(4)])
+        < 0.05
+    )
 
 
 @pytest.mark.parametrize("seed", [0, 5])

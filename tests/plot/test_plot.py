@@ -104,6 +104,7 @@ def test_loadings_and_shares_with_intervals(resampled):
     assert_array_equal(ax.lines[0].get_xdata(), MODEL.standardized_components_[1])
 
 
+@pytest.mark.slow
 def test_loading_intervals_cover_the_truth():
     covered = []
     for seed in range(40):

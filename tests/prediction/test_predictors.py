@@ -166,6 +166,7 @@ def test_probabilities_are_the_true_ones_with_and_without_gaps():
     assert np.abs(model.predict_proba(new)[:, 1] - ndtr(new[:, 1] / 5**0.5)).mean() < 0.03
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("count", "n"), [(8, 400), (40, 2000)])
 def test_many_classes_do_as_well_as_logistic_regression(count, n):
     logistic = pytest.importorskip("sklearn.linear_model").LogisticRegression(C=0.3)
@@ -179,6 +180,7 @@ def test_many_classes_do_as_well_as_logistic_regression(count, n):
     assert ours < 1.05 * theirs
 
 
+@pytest.mark.slow
 def test_a_rare_class_is_calibrated_on_more_rows_than_the_sample():
     X, _, rng = draws(40_000, 3)
     truth = softmax(np.c_[0 * X[:, 0], X[:, 0], -X[:, 0] - 6], axis=1)
@@ -252,6 +254,7 @@ def test_at_dimension_0_the_prediction_is_the_marginal_distribution():
     )
 
 
+@pytest.mark.slow
 def test_a_faint_line_is_not_lost_to_the_test_of_dimension_0():
     errors = []
     for seed in range(10):
@@ -262,6 +265,7 @@ def test_a_faint_line_is_not_lost_to_the_test_of_dimension_0():
     assert max(errors) < 0.7  # the marginal mean leaves 1
 
 
+@pytest.mark.slow
 def test_unrelated_series_seldom_get_a_direction():
     found = 0
     for seed in range(10):
@@ -284,6 +288,7 @@ def test_a_prediction_depends_on_the_projections_alone_and_is_bounded(kind, fitt
         assert output(NEW[:0]).shape == (0, *far.shape[1:])
 
 
+@pytest.mark.sweep
 @every_predictor
 def test_weights_units_and_a_pickle_change_nothing(kind, fitted):
     y, w = RESPONSES[kind], 1 + np.arange(600) % 2
@@ -295,6 +300,7 @@ def test_weights_units_and_a_pickle_change_nothing(kind, fitted):
     assert_array_equal(pickle.loads(pickled).predict(NEW), fitted[kind].predict(NEW))
 
 
+@pytest.mark.sweep
 @every_predictor
 def test_frames_and_lazy_dask(kind):
     pd, dd = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
@@ -310,6 +316,7 @@ def test_frames_and_lazy_dask(kind):
     assert lazy.shape == expected.shape and lazy.compute() == pytest.approx(expected)
 
 
+@pytest.mark.sweep
 @every_predictor
 def test_inference_and_model_selection_accept_them(kind, fitted):
     model, y = fitted[kind], RESPONSES[kind]
@@ -321,6 +328,7 @@ def test_inference_and_model_selection_accept_them(kind, fitted):
     assert search.best_params_ == {"n_components": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Estimator .* does not inherit", "ignore:The fit found no")
 def test_the_classifier_in_scikit_learn():
     checks = pytest.importorskip("sklearn.utils.estimator_checks")

@@ -66,6 +66,9 @@ def choose(
     """The directions that predict best, and their link. The ridge may have `most` of them."""
     searched = rows.along(model.fit, model.n_components)
     best = link(searched)
+    if searched.q and rows.sample.outlying.count > settings.mistyped_rows:
+        # Enough outlying rows for the link to learn what becomes of them.
+        best = min(best, link(searched.undiscounted()), key=lambda each: each.loss)
     # On columns that were chosen from many, a ridge would count their luck.
     if not ridge or not most or model.fit.prior.is_screened:
         return model, best

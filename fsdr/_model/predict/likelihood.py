@@ -3,8 +3,6 @@
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from ..._core.typing import Array
 from ..families.base import Family, Link
 from ..settings import settings

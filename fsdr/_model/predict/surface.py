@@ -71,7 +71,7 @@ def averaged(function: Callable[[Array], Array], z: Array, covariance: Array | N
     if covariance is None:
         return values
     blurred, q = np.flatnonzero(covariance.any(axis=(1, 2))), z.shape[1]
-    size = max(1, 4 * block_rows(values.shape[1]) // NODES)
+    size = block_rows(values.shape[1]) // NODES
     for start in range(0, len(blurred), size):
         rows = blurred[start : start + size]
         variances, axes = np.linalg.eigh(covariance[rows])
