@@ -1,6 +1,7 @@
 """Inference for FourierSDR where evidence is thin: rare events, faint slopes and few rows."""
 
 import numpy as np
+import pytest
 
 import fsdr
 from fsdr import FourierSDR
