@@ -79,3 +79,13 @@ def test_no_idle_column_passes_where_a_few_rows_are_very_precise():
         pvalues = fsdr.feature_tests(F(), X, y).adjusted_pvalue
         passed += np.delete(pvalues, [7, *ACTIVE]).min() < 0.05
     assert passed <= 1
+
+
+def test_no_link_reads_noise_from_the_held_out_indices_of_flags():
+    gains = []
+    for rng in map(np.random.default_rng, range(200)):
+        X = rng.standard_normal((5000, 12)) + rng.standard_normal((5000, 1)) > 1.4
+        model = FourierSDR().fit(X, rng.standard_normal(5000))
+        gains.append(-model.dimension_criterion_.min())
+    assert max(gains) < 50
+    assert np.count_nonzero(gains) <= stats.binom.ppf(0.99, 200, 0.035)

@@ -346,10 +346,11 @@ def descend(
 def _without_leak(sample: Sample, fit: Fit) -> Fit:
     """No link does better on new rows than at the fitted rows' own indices, plus their freedom.
 
-    One may seem to, if it reads y from the shifts: a level's mean without a row tells that row.
+    One may seem to, if it reads y from the shifts: where rows share an index, as those of a level
+    or a flag do, their mean without a row tells that row.
     """
     shift, link = fit.loo_shift, fit.link
-    if shift is None or fit.df is None or sample.columns.codes is None:
+    if shift is None or fit.df is None or (link.basis.is_linear and sample.columns.codes is None):
         return fit
     if np.vdot(shift.T, shift.T) < settings.telling_shift**2 * len(shift):
         return fit

@@ -66,7 +66,7 @@ def _rejects_independence(moves: InSample, fit: Fit) -> bool:
             not moves.sample.reading.layout.n_uncommon
             or moves.evidence(None).pvalue < settings.search_level
         )
-    if fit.loss > settings.slack:
+    if fit.loss > settings.harmful_loss:
         return False
     # On a dozen rows, random signs are too few to show even a near-perfect line.
     is_line = moves.is_independent and moves.trend_pvalue() < settings.level / 6

@@ -85,6 +85,7 @@ class Settings:
     least_gain: float = 3.0  # of a change that involved no search, such as another layout of bumps
     parsimony: float = 0.5  # charged for each degree of freedom of a link, beyond its held-out loss
     clear_gain: float = 6.0  # a fit that gains a few times this is worth starting from
+    harmful_loss: float = 2.0  # a faint direction's slope is charged 1.5. With more, it misleads
     slack: float = 1.0  # losses this close are equal
 
     # Angles by which a direction may be off, in radians
@@ -110,7 +111,7 @@ class Settings:
     longest_step: float = 0.7  # the tangent of the angle that a direction may turn in one step
     shift_damping: float = 0.6  # under a curved link, held-out shifts swing from step to step
     largest_shift: float = 1.5  # in the indices' deviations, unless the row's own index is larger
-    telling_shift: float = 0.004  # as a root mean square: a link cannot read y from smaller ones
+    telling_shift: float = 0.001  # as a root mean square: a link cannot read y from smaller ones
     link_steps: int = 25  # Newton steps of a link, or updates of its penalties, at most
     race_steps: Schedule = Schedule(1, 3, 0.7, holds_out=False)  # for each start
     winner_steps: Schedule = Schedule(1, 6, 0.7, holds_out=False)  # for the best of them
