@@ -39,7 +39,8 @@ def _placed(data: Dataset, model: IndexModel) -> Estimate:
     """The directions, in the data's whitened coordinates or in those that describe them better."""
     reading, q = model.sample.reading, model.n_components
     directions, bulk = reading.to_original(model.B)[0], reading.whitening
-    basis = data.whitening.to_whitened(directions[data.encoding.formed_columns])
+    directions = directions[data.encoding.formed_columns]
+    basis = data.whitening.to_whitened(directions)
     if isinstance(reading, WideReading):
         own = reading.along(data, model.B)
         return Estimate(
@@ -48,7 +49,7 @@ def _placed(data: Dataset, model: IndexModel) -> Estimate:
     robust = gaps = None
     if (data.whitening.scale > DISTORTION * bulk.scale)[bulk.kept].any():
         gaps = GapModel.of_complete(bulk.mean, bulk.root @ bulk.root.T, data.n)
-        robust = bulk, bulk.to_whitened(directions[data.encoding.formed_columns])
+        robust = bulk, bulk.to_whitened(directions)
     if data.encoding.formed is not None:
         robust = reading.along(data, model.B), np.eye(q)
     return Estimate(basis, robust=robust, gaps=gaps)

@@ -168,11 +168,8 @@ class ScoreTest:
     def __init__(
         self, data: Dataset, model: IndexModel, is_mean: bool, were_chosen: bool = False
     ) -> None:
-        sample, B, link = (
-            model.sample,
-            model.fit.B,
-            refit_link(model.sample, model.fit).link if model.sample.is_complete else model.link,
-        )
+        sample, B = model.sample, model.fit.B
+        link = refit_link(sample, model.fit).link if sample.is_complete else model.link
         if model.n_components == 0:  # y's leading feature, on X itself
             B, link = 0 * B[:, :1], LeastSquares.of(sample.targets).start(Basis.linear(1))
             link.coef[0, 1] = 1
@@ -189,10 +186,8 @@ class ScoreTest:
         hessian, n = quadratic.matrix, quadratic.n
         hessian.flat[:: len(hessian) + 1] += 1e-9 * hessian.max() + 1e-300
         root = inverse_root(hessian)
-        step, means = (
-            (root @ quadratic.gradient.ravel() @ root).reshape(q, rank),
-            (residuals / n, parts / n),
-        )
+        step = (root @ quadratic.gradient.ravel() @ root).reshape(q, rank)
+        means = residuals / n, parts / n
         main, others, *moments = data.sum(
             partial(tester.spread_sums, root, step, means), width + q * rank
         )

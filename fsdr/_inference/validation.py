@@ -88,7 +88,8 @@ def _smooth(indices: Array, targets: Array, w: Array, new: Array) -> Array:
     """A smooth fit's predictions at new indices."""
     centre, mean = w @ indices / len(w), w @ targets / len(w)
     scale = np.sqrt(w @ (indices - centre) ** 2 / len(w)) + 1e-300
-    z, basis = (indices - centre) / scale, Basis.curved((indices - centre) / scale, len(w))
+    z = (indices - centre) / scale
+    basis = Basis.curved(z, len(w))
     start = SeparateSquares.start_for(len(mean), basis)
     link = fit_link(Squares(basis.at(z), (targets - mean).T, w), start).link
     new = np.clip((new - centre) / scale, z.min(axis=0), z.max(axis=0))

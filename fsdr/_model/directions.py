@@ -363,11 +363,7 @@ def refine(sample: Sample, fit: Fit, schedule: Schedule, target: float = np.inf)
     """`descend` on the sample's rows."""
     fit, judged = descend(InMemory(sample, schedule.holds_out), fit, schedule, target)
     checked = _without_leak(sample, judged)
-    return (
-        fit
-        if checked is judged
-        else replace(fit, loss=checked.loss, hidden_cost=checked.hidden_cost)
-    )
+    return replace(fit, loss=checked.loss, hidden_cost=checked.hidden_cost)
 
 
 def refit_link(sample: Sample, fit: Fit, steps: int = 1) -> Fit:

@@ -98,8 +98,8 @@ class Prior:
             return Prior(self.pools, 1 / (B * B + 0.1 / (hessian.diagonal + 1e-300)), self.shift)
         if d < B.shape[1]:
             information = hessian.diagonal
+            scores = gradient + information * B
             for columns, *_ in self.pools:
-                scores = gradient + information * B
                 precision[:, columns] = _likeliest_precision(
                     information[:, columns], scores[:, columns]
                 )

@@ -34,6 +34,14 @@ def samples(design, slope, count):
     return (design(np.random.default_rng(seed), slope) for seed in range(count))
 
 
+def dimensions_and_pvalues(runs):
+    dimensions, pvalues = [], []
+    for X, y, given in runs:
+        dimensions.append(FourierSDR().fit(X, y, **given).n_components_)
+        pvalues.append(fsdr.feature_tests(FourierSDR(), X, y, **given).pvalue)
+    return dimensions, pvalues
+
+
 def assert_rate_at_most(rate, happened):
     assert np.sum(happened) <= stats.binom.ppf(0.99, np.size(happened), rate)
 
@@ -41,10 +49,7 @@ def assert_rate_at_most(rate, happened):
 @pytest.mark.sweep
 @every_design
 def test_noise_has_no_direction_and_its_tests_hold_their_level(design):
-    dimensions, pvalues = [], []
-    for X, y, given in samples(design, 0, 30):
-        dimensions.append(FourierSDR().fit(X, y, **given).n_components_)
-        pvalues.append(fsdr.feature_tests(FourierSDR(), X, y, **given).pvalue)
+    dimensions, pvalues = dimensions_and_pvalues(samples(design, 0, 30))
     assert_rate_at_most(0.05, np.greater(dimensions, 0))
     assert_rate_at_most(0.05, np.less(pvalues, 0.05))
     assert 0.4 < np.mean(pvalues) < 0.6
@@ -53,10 +58,7 @@ def test_noise_has_no_direction_and_its_tests_hold_their_level(design):
 @pytest.mark.sweep
 @every_design
 def test_a_real_signal_is_found_and_credited_to_its_own_column(design):
-    dimensions, pvalues = [], []
-    for X, y, given in samples(design, 1, 15):
-        dimensions.append(FourierSDR().fit(X, y, **given).n_components_)
-        pvalues.append(fsdr.feature_tests(FourierSDR(), X, y, **given).pvalue)
+    dimensions, pvalues = dimensions_and_pvalues(samples(design, 1, 15))
     rejected = np.less(pvalues, 0.05)
     assert_rate_at_most(0.05, np.not_equal(dimensions, 1))
     assert rejected[:, 0].sum() >= 14

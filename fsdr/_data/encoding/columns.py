@@ -224,6 +224,5 @@ class Encoding:
         is_used = np.zeros(self.width, bool)
         is_used[kept] = True
         for j in self.factors:
-            columns = list(self.by_input[j].columns)
-            is_used[columns] = is_used[columns].any()
+            is_used[self.span(j)] = is_used[self.span(j)].any()
         return np.flatnonzero(~is_used)

@@ -72,10 +72,8 @@ class Layout(NamedTuple):
         d, is_kept = self.n_numbers, np.bincount(columns.codes.ravel(), None, columns.n_levels) > 3
         is_kept[self.starts[1:] - 1] = is_kept[self.loadings[d:] - d] = True
         is_kept[columns.n_paired :] = True
-        counts, kept = (
-            np.append(0, is_kept.cumsum()),
-            np.append(np.arange(d), d + np.flatnonzero(is_kept)),
-        )
+        counts = np.append(0, is_kept.cumsum())
+        kept = np.append(np.arange(d), d + np.flatnonzero(is_kept))
         starts = counts[self.starts]
         codes = np.where(is_kept, counts[:-1], (starts[1:] - 1).repeat(np.diff(self.starts)))
         layout = Layout(
@@ -86,13 +84,8 @@ class Layout(NamedTuple):
             starts,
             _pools(d, starts, len(columns.codes)),
         )
-        return (
-            layout,
-            Columns(
-                columns.numbers, codes.astype(np.intc)[columns.codes], *starts[:-3:-1].tolist()
-            ),
-            kept,
-        )
+        levels = codes.astype(np.intc)[columns.codes]
+        return layout, Columns(columns.numbers, levels, int(starts[-1]), int(starts[-2])), kept
 
     def columns(self, X: Array, codes: Array | None) -> Columns:
         """From a standardised X, and a block's codes."""
@@ -190,9 +183,8 @@ class Reading:
         B = np.concatenate([B[:d] / layout.scale[:d, None], B[d:]])
         directions = np.zeros((self.encoding.width + 1, B.shape[1]))
         directions[layout.encoded] = B
-        return directions[:-1], B[d : d + 1].sum(axis=0) - self.whitening.mean[layout.used[:d]] @ B[
-            :d
-        ]
+        constant = B[d : d + 1].sum(axis=0) - self.whitening.mean[layout.used[:d]] @ B[:d]
+        return directions[:-1], constant
 
     def _cross_sums(self, B: Array, block: Block) -> tuple[Array, ...]:
         _, columns, _, w, _ = self(block)
