@@ -13,13 +13,14 @@ result and one row of partial column sums, which are added in strip order. So th
 as they fall free, and the bits do not depend on how many threads there are.
 
 The primitives on single rows are cut into a few slabs of rows, each with its own partial sums. A
-thread takes a run of them, which it mostly finds in its cache from the call before.
+thread takes a run of them, which it mostly finds in its cache from the call before, and walks each
+in tiles. A link's terms on many rows are never stored: each tile of them is computed when it is due.
 """
 
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cython.parallel cimport prange, threadid
-from libc.math cimport log2
+from libc.math cimport INFINITY, log2
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uintptr_t
 from libc.string cimport memcpy, memset, strcmp
@@ -28,7 +29,7 @@ import numpy as np
 
 
 cdef extern from "_simd/platform.h" nogil:
-    const ptrdiff_t STRIP
+    const ptrdiff_t STRIP, MAX_PANEL, GRAM_SCRATCH
     const double LOG2_E
 
     ctypedef struct matrix:
@@ -45,6 +46,14 @@ cdef extern from "_simd/platform.h" nogil:
         matrix values, product
         double *row_sums
 
+    ctypedef struct gram_sums:
+        double *data
+        ptrdiff_t rows
+        int is_symmetric
+
+    ctypedef enum reduction:
+        WHOLE, SQUARED, QUADRATIC
+
     ctypedef struct kernel_set:
         const char *name
         void pair_strip(const pair_job *, ptrdiff_t, double *, double *) nogil
@@ -52,16 +61,31 @@ cdef extern from "_simd/platform.h" nogil:
         void wave_sums(matrix, matrix, matrix, matrix, double *) nogil
         void squash(const double *, ptrdiff_t, double *, double *) nogil
         void student(const double *, const double *, double, double, matrix) nogil
+        void softmax(matrix, matrix, matrix, const double *, matrix, matrix, double *) nogil
+        void shrinkage(
+            const double *, const double *, const double *, matrix, double *, matrix, double *
+        ) nogil
+        ptrdiff_t farthest(matrix, ptrdiff_t, double *) nogil
         void dots(matrix, matrix, matrix) nogil
+        void chain_rule(
+            matrix, matrix, matrix, matrix, matrix, const double *, matrix, double *
+        ) nogil
         void bumps(matrix, matrix, matrix, matrix, double *) nogil
-        void gram(matrix, matrix, const double *, matrix, double *) nogil
-        void project(matrix, const double *, matrix, bint, matrix, double *) nogil
+        void add_gram(matrix, matrix, const double *, gram_sums, double *) nogil
+        void total_gram(gram_sums, ptrdiff_t, ptrdiff_t, matrix) nogil
+        void project(matrix, const double *, matrix, reduction, matrix, double *) nogil
+        void add_to_levels(
+            matrix, const int *, ptrdiff_t, ptrdiff_t, const double *, const double *, matrix
+        ) nogil
+        void add_level_variances(
+            matrix, const int *, ptrdiff_t, const double *, matrix, double *
+        ) nogil
         bint inverse_root(matrix, matrix, double *) nogil
 
     ptrdiff_t pair_scratch(ptrdiff_t)
     ptrdiff_t wave_scratch(ptrdiff_t, ptrdiff_t)
     ptrdiff_t bump_scratch(ptrdiff_t, ptrdiff_t)
-    ptrdiff_t gram_scratch(ptrdiff_t, ptrdiff_t)
+    ptrdiff_t gram_cells(ptrdiff_t, ptrdiff_t)
     ptrdiff_t project_scratch(ptrdiff_t, ptrdiff_t)
     ptrdiff_t root_scratch(ptrdiff_t)
     const kernel_set *supported_set(int)
@@ -76,9 +100,11 @@ cdef extern from "_simd/platform.h" nogil:
 
 # Waking a thread costs about as much as this many multiply-adds.
 cdef double WORK_PER_THREAD = 3e5
-# A Gram matrix has a partial sum for each slab, so slabs are few, and a large matrix has one.
-cdef double MOST_SLABS = 8, MOST_SLAB_CELLS = 1 << 20
-cdef ptrdiff_t CHUNK = 256  # rows of a slab whose intermediate results stay in the L1 cache
+# A Gram matrix has a partial sum for each slab, so slabs are few, and a large matrix has fewer.
+cdef double MOST_SLABS = 8, MOST_SUM_CELLS = 1 << 23
+cdef ptrdiff_t TILE_ROWS = 256  # whose terms stay in the L2 cache
+# Terms of more cells than this would leave the caches, and are as quick to compute as to fetch.
+cdef double MOST_STORED_CELLS = 1 << 20
 # On a busy machine OpenMP waits milliseconds for a thread that has no core. When a call took longer
 # than one thread would have, the process stays serial for this many times what it lost.
 cdef double PATIENCE = 10
@@ -354,14 +380,27 @@ def wave_sums(points, frequencies, values):
     return result
 
 
+# Rows that are stored, or else a link's terms that are computed from the indices.
+ctypedef struct row_source:
+    matrix rows, indices, centres, precisions, others
+
+
 # A primitive on slabs of rows. How they are cut depends on the work alone, and not on the threads.
-ctypedef struct slab_job:
-    ptrdiff_t n, length, slabs
-    matrix rows, weights, out  # most primitives have these
-    matrix centres, precisions, coef, root, score, information, more, more_out
+cdef struct slab_job:
+    row_source source
+    ptrdiff_t n, length, slabs, tile
+    void (*each)(const slab_job *job, ptrdiff_t first, matrix rows, double *scratch) noexcept nogil
+    matrix weights, out  # most primitives have these
+    matrix centres, coef, root, score, information, more, more_out, totals, mixed, pairs
     double df, spread
     const int *codes  # (n, factors)
     ptrdiff_t factors
+    double *sums  # of the slabs, each with this many cells
+    ptrdiff_t cells
+
+ctypedef void (*tile_task)(
+    const slab_job *job, ptrdiff_t first, matrix rows, double *scratch
+) noexcept nogil
 
 
 cdef inline double *row_of(matrix whole, ptrdiff_t i) noexcept nogil:
@@ -369,7 +408,9 @@ cdef inline double *row_of(matrix whole, ptrdiff_t i) noexcept nogil:
 
 
 cdef inline matrix rows_of(matrix whole, ptrdiff_t first, ptrdiff_t count) noexcept nogil:
-    whole.data, whole.rows = row_of(whole, first), count
+    if whole.data:
+        whole.data = row_of(whole, first)
+    whole.rows = count
     return whole
 
 
@@ -379,15 +420,85 @@ cdef inline matrix columns_of(matrix whole, ptrdiff_t first, ptrdiff_t count) no
     return whole
 
 
+cdef inline ptrdiff_t padded(ptrdiff_t cells) noexcept nogil:
+    return (cells + 7) // 8 * 8
+
+
 cdef inline matrix take(double **scratch, ptrdiff_t rows, ptrdiff_t columns) noexcept nogil:
-    """A matrix from the front of the scratch, which stays aligned."""
-    cdef matrix taken = matrix(scratch[0], rows, columns, columns)
-    scratch[0] += (rows * columns + 7) // 8 * 8
+    """A matrix from the front of the scratch, with rows that start on cache lines."""
+    cdef matrix taken = matrix(scratch[0], rows, columns, padded(columns))
+    scratch[0] += rows * taken.stride
     return taken
 
 
-cdef inline ptrdiff_t slab_length(const slab_job *job, ptrdiff_t slab) noexcept nogil:
-    return min(job.length, job.n - slab * job.length)
+cdef void compute_terms(
+    const row_source *source, ptrdiff_t first, matrix out, double *scratch
+) noexcept nogil:
+    cdef ptrdiff_t n = out.rows, q = source.indices.rows, m = source.centres.rows, a, i
+    cdef matrix z = columns_of(source.indices, first, n)
+    cdef matrix squashed = take(&scratch, q, n), slopes = take(&scratch, 1, n)
+    if m > 1 + q:
+        for a in range(q):
+            active.squash(row_of(z, a), n, row_of(squashed, a), slopes.data)
+        active.bumps(squashed, source.centres, source.precisions, out, scratch)
+    for i in range(n):
+        row_of(out, i)[0] = 1
+    for a in range(q):
+        for i in range(n):
+            row_of(out, i)[1 + a] = row_of(z, a)[i]
+    for a in range(source.others.rows):
+        for i in range(n):
+            row_of(out, i)[m + a] = row_of(source.others, a)[first + i]
+
+
+cdef void slab_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
+    cdef const slab_job *job = <const slab_job *>given
+    cdef ptrdiff_t first = slab * job.length, end = min(first + job.length, job.n)
+    cdef matrix rows, stored = job.source.rows
+    cdef bint is_computed = job.source.centres.rows and not stored.data
+    cdef matrix room = take(&scratch, is_computed * job.tile, stored.columns)
+    if job.cells:
+        memset(job.sums + slab * job.cells, 0, job.cells * sizeof(double))
+    while first < end:
+        rows = rows_of(room if is_computed else stored, 0 if is_computed else first, job.tile)
+        rows.rows = min(job.tile, end - first)
+        if job.source.centres.rows:
+            compute_terms(&job.source, first, rows, scratch)
+        if job.each:
+            job.each(job, first, rows, scratch)
+        first += job.tile
+
+
+cdef class Terms:
+    """What `link_terms` gives on many rows. It can be sliced, and NumPy reads it as an array."""
+
+    cdef object indices, centres, precisions, others
+    cdef readonly tuple shape
+
+    def __len__(self):
+        return self.shape[0]
+
+    def __getitem__(self, key):
+        rows, columns = key if isinstance(key, tuple) else (key, slice(None))
+        start, stop, _ = columns.indices(self.shape[1])
+        m = max(stop, 1 + len(self.indices))
+        others = None if m <= len(self.centres) else self.others[: m - len(self.centres), rows]
+        terms = link_terms(self.indices[:, rows], self.centres[:m], self.precisions[:m], others)
+        return terms if stop - start == m else np.asarray(terms)[:, columns]
+
+    def __array__(self, dtype=None, copy=None):
+        return self.stored(1)
+
+    cdef stored(self, int threads):
+        """Its rows start on cache lines, so that no vector straddles two."""
+        cdef Call call = Call(self)
+        cdef ptrdiff_t n = self.shape[0], m = self.shape[1], stride = padded(m) if m > 8 else m
+        memory = np.empty(n * stride + 8)
+        cdef uintptr_t address = <uintptr_t>as_stack(memory, 1).first.data
+        result = np.ndarray((n, m), float, memory, -address % 64, (8 * stride, 8))
+        call.job.source.rows = call.view(result, 2)
+        call.walk(NULL, 0, threads, 0)
+        return result
 
 
 cdef class Call:
@@ -395,9 +506,22 @@ cdef class Call:
 
     cdef slab_job job
     cdef list held
+    cdef Scratch sums
 
-    def __cinit__(self):
+    def __cinit__(self, rows=None):
+        cdef row_source *source = &self.job.source
         self.held = []
+        if not isinstance(rows, Terms):
+            source.rows = self.view(rows, 2)
+        else:
+            source.indices = self.view((<Terms>rows).indices, 2)
+            n, q = source.indices.columns, source.indices.rows
+            source.centres = self.view((<Terms>rows).centres, 2, -1, q)
+            source.precisions = self.view((<Terms>rows).precisions, 2, source.centres.rows, q)
+            source.others = self.view((<Terms>rows).others, 2, -1, n)
+            source.rows = matrix(NULL, n, source.centres.rows + source.others.rows, 0)
+            require(source.centres.rows > q)
+        self.job.n = source.rows.rows
 
     cdef matrix view(self, array, int ndim, ptrdiff_t rows=-1, ptrdiff_t columns=-1) except *:
         """The array as a matrix, which must have any sizes that are given. None has no data."""
@@ -408,12 +532,24 @@ cdef class Call:
         self.held.append(stack)
         return stack.first
 
+    cdef matrix stacked(self, array, ptrdiff_t count, ptrdiff_t rows, ptrdiff_t columns) except *:
+        """`count` matrices of that shape, one below another."""
+        require(array.shape == (count, rows, columns))
+        return self.view(array.reshape(count * rows, columns), 2)
+
+    cdef result(self, matrix *place, ptrdiff_t rows, ptrdiff_t columns):
+        array = np.empty((rows, columns))
+        place[0] = self.view(array, 2)
+        return array
+
     cdef int read_codes(self, codes, ptrdiff_t levels, ptrdiff_t paired) except -1:
         """All must be below `levels`, and those of every factor but the last below `paired`."""
+        if codes is None:
+            return require(levels == 0)
         cdef const int[:, ::1] table = np.ascontiguousarray(codes, np.intc)
         self.held.append(table)
-        self.job.n, self.job.factors = table.shape[0], table.shape[1]
-        require(self.job.factors > 0)
+        self.job.factors = table.shape[1]
+        require(self.job.factors > 0 and table.shape[0] == self.job.n and levels > 0)
         self.job.codes = &table[0, 0]
         cdef const unsigned int *flat = <const unsigned int *>self.job.codes
         cdef ptrdiff_t i, factors = self.job.factors, misfits = 0, beyond_paired = 0
@@ -425,484 +561,563 @@ cdef class Call:
             beyond_paired -= flat[(i + 1) * factors - 1] >= paired_end
         return require(misfits == beyond_paired == 0)
 
-    cdef ptrdiff_t cut(self, ptrdiff_t n, double work_per_row, double most=MOST_SLABS) noexcept:
-        """Cut n rows into slabs, and return their number."""
-        cdef ptrdiff_t count = <ptrdiff_t>min(most, n * work_per_row / WORK_PER_THREAD, n / STRIP)
-        count = max(1, count - count % 2)
-        self.job.n, self.job.length = n, max(1, (n + count - 1) // count)
-        self.job.slabs = max(1, (n + self.job.length - 1) // self.job.length)
-        return self.job.slabs
-
     cdef int run(
         self, task each, ptrdiff_t count, int threads, ptrdiff_t size, bint are_equal=True
     ) except -1:
-        threads, size = <int>max(1, min(threads, count)), (size + 71) // 8 * 8
+        threads, size = <int>max(1, min(threads, count)), padded(size + 64)
         cdef Scratch scratch = allocate(threads * size)
         with nogil:
             run_tasks(each, &self.job, count, threads, scratch.data, size, are_equal)
         return 0
 
-
-cdef void gram_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
-    """Each slab has a result of its own, and they lie one after another."""
-    cdef const slab_job *job = <const slab_job *>given
-    cdef ptrdiff_t first = slab * job.length, n = slab_length(job, slab), a = job.rows.columns
-    active.gram(
-        rows_of(job.rows, first, n),
-        rows_of(job.more, first, n),
-        columns_of(job.weights, first, n).data,
-        rows_of(job.out, slab * a, a),
-        scratch,
-    )
-
-
-def gram(left, right, weights=None, int threads=1):
-    cdef bint batched = left.ndim == 3
-    cdef Stack a = as_stack(left, 2, batched)
-    cdef Stack b = a if right is left else as_stack(right, 2, batched)
-    cdef Stack w = ABSENT if weights is None else as_stack(weights, 1, batched)
-    require(a.count == b.count and a.first.rows == b.first.rows)
-    require(weights is None or (w.count == a.count and w.first.columns == a.first.rows))
-    cdef ptrdiff_t rows = a.first.columns, columns = b.first.columns, i
-    cdef double most = 1 if rows * columns > MOST_SLAB_CELLS else MOST_SLABS
-    cdef Call call = Call()
-    cdef ptrdiff_t slabs = call.cut(
-        a.first.rows, (rows + 8) * (columns + 16) / (1.0 + (a is b)), most
-    )
-    result = np.empty((a.count, slabs * rows, columns))
-    cdef Stack out = as_stack(result, 2, True)
-    for i in range(a.count):
-        call.job.rows, call.job.more, call.job.weights = a.at(i), b.at(i), w.at(i)
-        call.job.out = out.at(i)
-        call.run(gram_task, slabs, threads, gram_scratch(rows, columns))
-    if slabs > 1:
-        result = np.add.reduce(result.reshape(a.count, slabs, rows, columns), 1)
-    return result if batched else result[0]
+    cdef int walk(
+        self, tile_task each, double work_per_row, int threads, ptrdiff_t size, ptrdiff_t cells=0
+    ) except -1:
+        """Visit every tile. Each slab has `cells` of sums, and each thread `size` of scratch."""
+        cdef slab_job *job = &self.job
+        cdef ptrdiff_t m = job.source.centres.rows, q = job.source.indices.rows
+        cdef double most = MOST_SLABS
+        if cells:
+            most = max(2, min(most, job.n / (2 * TILE_ROWS), MOST_SUM_CELLS / cells))
+        work_per_row += 16 * m + 3 * q * (m - q)
+        cdef ptrdiff_t count = <ptrdiff_t>min(
+            most, job.n * work_per_row / WORK_PER_THREAD, job.n / STRIP
+        )
+        count = max(1, count - count % 2)
+        job.length = max(1, (job.n + count - 1) // count)
+        job.slabs = max(1, (job.n + job.length - 1) // job.length)
+        job.each, job.cells, job.tile = each, cells, TILE_ROWS
+        if cells:
+            self.sums = allocate(job.slabs * cells)
+            job.sums = self.sums.data
+        if m:
+            size = max(size, (q + 1) * TILE_ROWS + bump_scratch(m, q))
+            size += TILE_ROWS * padded(job.source.rows.columns) * (not job.source.rows.data)
+        return self.run(slab_task, job.slabs, threads, size)
 
 
-cdef void project_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
-    cdef const slab_job *job = <const slab_job *>given
-    cdef ptrdiff_t first = slab * job.length, n = slab_length(job, slab)
-    cdef matrix rows = rows_of(job.rows, first, n)
-    active.project(rows, job.centres.data, job.coef, False, rows_of(job.out, first, n), scratch)
-
-
-def project(points, origin, directions, int threads=1):
-    cdef bint batched = points.ndim == 3
-    cdef Stack x = as_stack(points, 2, batched), b = as_stack(directions, 2, batched)
-    cdef Stack o = ABSENT if origin is None else as_stack(origin, 1, batched)
-    cdef ptrdiff_t d = b.first.rows, k = b.first.columns, i
-    require(x.count == b.count and x.first.columns == d)
-    require(origin is None or (o.count == x.count and o.first.columns == d))
-    result = np.empty(points.shape[:batched] + (x.first.rows, k))
-    cdef Stack out = as_stack(result, 2, batched)
-    cdef Call call = Call()
-    for i in range(x.count):
-        call.job.rows, call.job.centres, call.job.coef = x.at(i), o.at(i), b.at(i)
-        call.job.out = out.at(i)
-        slabs = call.cut(x.first.rows, (d + 8) * (k + 16))
-        call.run(project_task, slabs, threads, project_scratch(d, k))
-    return result
-
-
-cdef void terms_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
-    cdef const slab_job *job = <const slab_job *>given
-    cdef ptrdiff_t first = slab * job.length, n = slab_length(job, slab), q = job.rows.rows, a, i
-    cdef matrix z = columns_of(job.rows, first, n), out = rows_of(job.out, first, n)
-    cdef matrix squashed = take(&scratch, q, n), slopes = take(&scratch, 1, n)
-    if job.centres.rows > 1 + q:
-        for a in range(q):
-            active.squash(row_of(z, a), n, row_of(squashed, a), slopes.data)
-        active.bumps(squashed, job.centres, job.precisions, out, scratch)
-    for i in range(n):
-        row_of(out, i)[0] = 1
-        for a in range(q):
-            row_of(out, i)[1 + a] = row_of(z, a)[i]
-        if job.more.data:
-            memcpy(
-                row_of(out, i) + job.centres.rows,
-                row_of(job.more, first + i),
-                job.more.columns * sizeof(double),
-            )
-
-
-cdef aligned_rows(ptrdiff_t n, ptrdiff_t columns):
-    """An empty matrix whose rows start on cache lines, so that no vector straddles two."""
-    cdef ptrdiff_t stride = (columns + 7) // 8 * 8 if columns > 8 else columns
-    memory = np.empty(n * stride + 8)
-    cdef uintptr_t address = <uintptr_t>as_stack(memory, 1).first.data
-    return np.ndarray((n, columns), float, memory, -address % 64, (8 * stride, 8))
+cdef inline double *sums_at(const slab_job *job, ptrdiff_t first) noexcept nogil:
+    return job.sums + first // job.length * job.cells
 
 
 def link_terms(indices, centres, precisions, columns=None, int threads=1):
-    cdef Call call = Call()
+    cdef Terms terms = Terms()
+    terms.indices, terms.centres, terms.precisions = indices, centres, precisions
+    terms.others = columns
+    terms.shape = indices.shape[1], len(centres) + (0 if columns is None else len(columns))
+    has_bumps = len(centres) > 1 + len(indices)
+    if not has_bumps or terms.shape[0] * terms.shape[1] <= MOST_STORED_CELLS:
+        return terms.stored(threads)
+    terms.indices = np.array(indices, np.float64, order="C")
+    Call(terms)  # checks the shapes
+    return terms
+
+
+cdef void gram_tile(const slab_job *job, ptrdiff_t first, matrix rows, double *scratch) noexcept nogil:
+    cdef matrix right = rows_of(job.more, first, rows.rows) if job.more.data else rows
+    cdef gram_sums sums = gram_sums(sums_at(job, first), rows.columns, not job.more.data)
+    active.add_gram(rows, right, columns_of(job.weights, first, 0).data, sums, scratch)
+
+
+cdef int sum_gram(Call call, matrix out, int threads) except -1:
     cdef slab_job *job = &call.job
-    job.rows = call.view(indices, 2)
-    cdef ptrdiff_t q = job.rows.rows, n = job.rows.columns, m = len(centres)
-    require(m > q)
-    job.centres, job.precisions = call.view(centres, 2, m, q), call.view(precisions, 2, m, q)
-    job.more = call.view(columns, 2, n)
-    result = aligned_rows(n, m + job.more.columns)
-    job.out = call.view(result, 2)
-    call.cut(n, 16 * m + 3 * q * (m - q))
-    scratch = (m > q + 1) * ((q + 1) * job.length + bump_scratch(m, q))
-    call.run(terms_task, job.slabs, threads, scratch)
+    cdef double work = (out.rows + 8) * (out.columns + 16) / (1.0 + (not job.more.data))
+    call.walk(gram_tile, work, threads, GRAM_SCRATCH, gram_cells(out.rows, out.columns))
+    active.total_gram(gram_sums(job.sums, out.rows, not job.more.data), job.slabs, job.cells, out)
+    return 0
+
+
+def gram(left, right, weights=None, int threads=1):
+    cdef bint batched = len(left.shape) == 3
+    cdef Call call = Call(None if batched else left)
+    cdef slab_job *job = &call.job
+    cdef Stack a = as_stack(left, 2, True) if batched else ABSENT
+    cdef Stack b = ABSENT if right is left else as_stack(right, 2, batched)
+    cdef Stack w = ABSENT if weights is None else as_stack(weights, 1, batched)
+    require(left.shape[: 1 + batched] == right.shape[: 1 + batched])
+    require(weights is None or left.shape[: 1 + batched] == weights.shape)
+    result = np.empty(left.shape[:batched] + (left.shape[1 + batched], right.shape[1 + batched]))
+    cdef Stack out = as_stack(result, 2, batched)
+    cdef ptrdiff_t i
+    for i in range(out.count):
+        if batched:
+            job.source.rows, job.n = a.at(i), a.first.rows
+        job.more, job.weights = b.at(i), w.at(i)
+        sum_gram(call, out.at(i), threads)
     return result
 
 
-cdef void values_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
-    cdef const slab_job *job = <const slab_job *>given
-    cdef ptrdiff_t first = slab * job.length, n = slab_length(job, slab), d = job.rows.columns
-    cdef matrix out = columns_of(job.out, first, n)
+cdef void project_tile(
+    const slab_job *job, ptrdiff_t first, matrix rows, double *scratch
+) noexcept nogil:
+    active.project(rows, job.centres.data, job.coef, WHOLE, rows_of(job.out, first, 0), scratch)
+
+
+def project(points, origin, directions, int threads=1):
+    cdef bint batched = len(points.shape) == 3
+    cdef Call call = Call(None if batched else points)
+    cdef Stack x = as_stack(points, 2, True) if batched else ABSENT
+    cdef Stack b = as_stack(directions, 2, batched)
+    cdef Stack o = ABSENT if origin is None else as_stack(origin, 1, batched)
+    cdef ptrdiff_t d = b.first.rows, k = b.first.columns, i
+    require(points.shape[:batched] + points.shape[1 + batched :] == directions.shape[: 1 + batched])
+    require(origin is None or origin.shape == directions.shape[: 1 + batched])
+    result = np.empty(points.shape[: 1 + batched] + (k,))
+    cdef Stack out = as_stack(result, 2, batched)
+    for i in range(out.count):
+        if batched:
+            call.job.source.rows, call.job.n = x.at(i), x.first.rows
+        call.job.centres, call.job.coef, call.job.out = o.at(i), b.at(i), out.at(i)
+        call.walk(project_tile, (d + 8) * (k + 16), threads, project_scratch(d, k))
+    return result
+
+
+cdef void values_tile(
+    const slab_job *job, ptrdiff_t first, matrix rows, double *scratch
+) noexcept nogil:
+    cdef matrix out = columns_of(job.out, first, rows.rows)
+    cdef const double *effects
+    cdef const int *codes
     cdef ptrdiff_t i, k, f
-    cdef double total
-    active.dots(rows_of(job.rows, first, n), job.coef, out)
-    for k in range(out.rows if job.codes else 0):
-        for i in range(n):
-            total = 0
-            for f in range(job.factors):
-                total += row_of(job.coef, k)[d + job.codes[(first + i) * job.factors + f]]
-            row_of(out, k)[i] += total
+    active.dots(rows, job.coef, out)
+    for k in range(out.rows):
+        effects = row_of(job.coef, k) + rows.columns
+        for f in range(job.factors):
+            codes = job.codes + first * job.factors + f
+            for i in range(rows.rows):
+                row_of(out, k)[i] += effects[codes[i * job.factors]]
 
 
 def linear_values(columns, codes, coef, int threads=1):
-    cdef Call call = Call()
+    cdef Call call = Call(columns)
     cdef slab_job *job = &call.job
-    job.rows, job.coef = call.view(columns, 2), call.view(coef, 2)
-    cdef ptrdiff_t n = job.rows.rows, d = job.rows.columns, levels = job.coef.columns - d
-    require(levels == 0 if codes is None else levels > 0 and len(codes) == n)
-    if codes is not None:
-        call.read_codes(codes, levels, levels)
-    result = np.empty((job.coef.rows, n))
-    job.out = call.view(result, 2)
-    cdef ptrdiff_t slabs = call.cut(n, (2 + job.coef.rows) * (4 * d + 16 * job.factors + 16))
-    call.run(values_task, slabs, threads, 0)
+    job.coef = call.view(coef, 2)
+    cdef ptrdiff_t d = job.source.rows.columns, levels = job.coef.columns - d
+    call.read_codes(codes, levels, levels)
+    result = call.result(&job.out, job.coef.rows, job.n)
+    call.walk(values_tile, (2 + job.coef.rows) * (2 * d + 12 * job.factors + 8), threads, 0)
     return result
 
 
-cdef void sums_task(const void *given, ptrdiff_t number, double *scratch) noexcept nogil:
-    """One slab's Gram matrix under one row of the information. The first also has the gradient."""
-    cdef const slab_job *job = <const slab_job *>given
-    cdef ptrdiff_t count = max(job.information.rows, 1), slab = number // count, r = number % count
-    cdef ptrdiff_t first = slab * job.length, n = slab_length(job, slab)
-    cdef ptrdiff_t m = job.rows.columns, k = job.score.rows, i, j
-    cdef matrix rows = rows_of(job.rows, first, n), scores = take(&scratch, n, k)
-    cdef matrix out = rows_of(job.out, slab * (job.information.rows * m + k), m)
-    cdef double *w = columns_of(job.weights, first, n).data
+cdef void sums_tile(const slab_job *job, ptrdiff_t first, matrix rows, double *scratch) noexcept nogil:
+    """The gradient, and then a Gram matrix for each row of the information."""
+    cdef ptrdiff_t n = rows.rows, m = rows.columns, k = job.score.rows, i, j
     cdef double *weights = take(&scratch, 1, n).data
-    if job.information.rows:
+    cdef matrix scores = matrix(take(&scratch, 1, n * k).data, n, k, k)
+    cdef double *w = columns_of(job.weights, first, n).data
+    cdef double *sums = sums_at(job, first)
+    for j in range(k):
         for i in range(n):
-            weights[i] = row_of(job.information, r)[first + i] * (w[i] if w else 1)
-        active.gram(rows, rows, weights, rows_of(out, k + r * m, m), scratch)
-    if r == 0:
-        for j in range(k):
-            for i in range(n):
-                row_of(scores, i)[j] = row_of(job.score, j)[first + i]
-        active.gram(scores, rows, w, rows_of(out, 0, k), scratch)
+            scores.data[i * k + j] = row_of(job.score, j)[first + i]
+    if k:
+        active.add_gram(scores, rows, w, gram_sums(sums, k, False), scratch)
+    for j in range(job.information.rows):
+        for i in range(n):
+            weights[i] = row_of(job.information, j)[first + i] * (w[i] if w else 1)
+        active.add_gram(rows, rows, weights, gram_sums(sums + gram_cells(k + j * m, m), m, True), scratch)
 
 
 def normal_sums(columns, score, information, weights=None, int threads=1):
-    cdef Call call = Call()
+    cdef Call call = Call(columns)
     cdef slab_job *job = &call.job
-    job.rows = call.view(columns, 2)
-    cdef ptrdiff_t n = job.rows.rows, m = job.rows.columns
+    cdef ptrdiff_t n = job.n, m = job.source.rows.columns, j
     job.score, job.information = call.view(score, 2, -1, n), call.view(information, 2, -1, n)
     job.weights = call.view(weights, 1, 1, n)
-    cdef ptrdiff_t k = job.score.rows, r = job.information.rows, count = max(r, 1)
-    cdef double most = min(MOST_SLABS / count, 8 * MOST_SLAB_CELLS / (1.0 + r * m * m))
-    cdef double work = (r * m / 2.0 + 4 * k + 8) * (m + 16)
-    call.cut(n, work, max(most, 2))
-    sums = np.empty((job.slabs * (k + r * m), m))
-    job.out = call.view(sums, 2)
-    threads = threads if n * work > 2 * WORK_PER_THREAD else 1
-    cdef ptrdiff_t size = (k + 1) * job.length + gram_scratch(max(m, k), m)
-    call.run(sums_task, job.slabs * count, threads, size)
-    if job.slabs > 1:
-        sums = np.add.reduce(sums.reshape(job.slabs, k + r * m, m))
+    cdef ptrdiff_t k = job.score.rows, r = job.information.rows
+    cdef double work = (r * m / 2.0 + 2 * k + 8) * (m + 16)
+    cdef ptrdiff_t size = (k + 1) * TILE_ROWS + GRAM_SCRATCH
+    call.walk(sums_tile, work, threads, size, gram_cells(k + r * m, m))
+    sums = call.result(&job.out, k + r * m, m)
+    active.total_gram(gram_sums(job.sums, k, False), job.slabs, job.cells, job.out)
+    for j in range(k, k + r * m, max(m, 1)):
+        active.total_gram(
+            gram_sums(job.sums + gram_cells(j, m), m, True),
+            job.slabs,
+            job.cells,
+            rows_of(job.out, j, m),
+        )
     return sums[:k], sums[k:].reshape(r, m, m)
 
 
 cdef void level_sums_task(const void *given, ptrdiff_t number, double *scratch) noexcept nogil:
     """One factor under one row of the information, so that no two tasks add to one level."""
     cdef const slab_job *job = <const slab_job *>given
-    cdef ptrdiff_t r = number // job.factors, f = number % job.factors, d = job.rows.columns, i, j
-    cdef ptrdiff_t levels = job.out.rows // job.information.rows
-    cdef const int *codes
-    cdef const double *row
-    cdef double *sums
-    cdef double weight
-    for i in range(job.n):
-        codes, row = job.codes + i * job.factors, row_of(job.rows, i)
-        weight, sums = row_of(job.information, r)[i], row_of(job.out, r * levels + codes[f])
-        sums[0] += row_of(job.score, r)[i]
-        sums[1] += weight
-        for j in range(d):
-            sums[2 + j] += weight * row[j]
-        for j in range(f):
-            sums[2 + d + codes[j]] += weight
+    cdef ptrdiff_t r = number // job.factors, levels = job.out.rows // job.information.rows
+    active.add_to_levels(
+        job.source.rows,
+        job.codes,
+        job.factors,
+        number % job.factors,
+        row_of(job.score, r),
+        row_of(job.information, r),
+        rows_of(job.out, r * levels, levels),
+    )
 
 
 def level_sums(
     columns, codes, score, information, ptrdiff_t levels, ptrdiff_t paired, int threads=1
 ):
-    cdef Call call = Call()
+    cdef Call call = Call(np.asarray(columns))
     cdef slab_job *job = &call.job
     call.read_codes(codes, levels, paired)
-    job.rows, job.score = call.view(columns, 2, job.n), call.view(score, 2, -1, job.n)
-    cdef ptrdiff_t r = job.score.rows, d = job.rows.columns
+    job.score = call.view(score, 2, -1, job.n)
+    cdef ptrdiff_t r = job.score.rows, d = job.source.rows.columns
     job.information = call.view(information, 2, r, job.n)
     sums = np.zeros((r * levels, 2 + d + paired))
     job.out = call.view(sums, 2)
-    threads = threads if 16.0 * job.n * r * job.factors * (d + 8) > WORK_PER_THREAD else 1
+    threads = threads if 8.0 * job.n * r * job.factors * (d + 8) > WORK_PER_THREAD else 1
     call.run(level_sums_task, r * job.factors, threads, 0, False)
     sums = sums.reshape(r, levels, 2 + d + paired)
     return sums[:, :, 0], sums[:, :, 1], sums[:, :, 2 : 2 + d], sums[:, :, 2 + d :]
 
 
-cdef double absorb_levels(const slab_job *job, ptrdiff_t i, double *rest) noexcept nogil:
-    """Set a row's columns less their regression on its levels, and return the levels' leverage."""
-    cdef const int *codes = job.codes + i * job.factors
-    cdef ptrdiff_t d = job.rows.columns, f, j
-    cdef const double *slopes
-    cdef double pairs = 0, own = 0
-    memcpy(rest, row_of(job.rows, i), d * sizeof(double))
-    for f in range(job.factors):
-        slopes = row_of(job.coef, codes[f])
-        for j in range(d):
-            rest[j] -= slopes[j]
-        own += job.weights.data[codes[f]]
-        for j in range(f):
-            pairs += row_of(job.more, codes[f])[codes[j]]
-    return own + 2 * pairs
+cdef void leverages_tile(
+    const slab_job *job, ptrdiff_t first, matrix rows, double *scratch
+) noexcept nogil:
+    active.project(rows, NULL, job.root, SQUARED, columns_of(job.out, first, 0), scratch)
 
 
-cdef void leverages_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
-    cdef const slab_job *job = <const slab_job *>given
-    cdef ptrdiff_t first = slab * job.length, n = slab_length(job, slab), i
-    cdef matrix rows = rows_of(job.rows, first, n), out = rows_of(job.out, first, n)
-    cdef double *of_levels = NULL
-    if job.codes:
-        rows, of_levels = take(&scratch, n, rows.columns), take(&scratch, 1, n).data
-        for i in range(n):
-            of_levels[i] = absorb_levels(job, first + i, row_of(rows, i))
-    active.project(rows, NULL, job.root, True, out, scratch)
-    for i in range(n if job.codes else 0):
-        out.data[i] += of_levels[i]
-
-
-def leverages(columns, root, levels=None, int threads=1):
-    cdef Call call = Call()
+def leverages(columns, root, int threads=1):
+    cdef Call call = Call(columns)
     cdef slab_job *job = &call.job
-    job.rows = call.view(columns, 2)
-    cdef ptrdiff_t n = job.rows.rows, d = job.rows.columns
+    cdef ptrdiff_t d = job.source.rows.columns
     job.root = call.view(root.T, 2, d)
-    if levels is not None:
-        codes, slopes, variances, covariances = levels
-        require(len(codes) == n)
-        job.coef, job.weights = call.view(slopes, 2, -1, d), call.view(variances, 1, 1, len(slopes))
-        job.more = call.view(covariances, 2, job.coef.rows)
-        call.read_codes(codes, job.coef.rows, job.more.columns)
-    result = np.zeros((n, 1))
-    job.out = call.view(result, 2)
-    call.cut(n, (d + 16) * (job.root.columns / 2.0 + 8 * job.factors))
+    result = call.result(&job.out, 1, job.n)
     cdef ptrdiff_t size = project_scratch(d, job.root.columns)
-    call.run(leverages_task, job.slabs, threads, size + (job.factors > 0) * job.length * (d + 1))
-    return result[:, 0]
+    call.walk(leverages_tile, (d + 16) * (job.root.columns / 2.0 + 8), threads, size)
+    return result[0]
 
 
-cdef void student_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
-    cdef const slab_job *job = <const slab_job *>given
-    cdef ptrdiff_t first = slab * job.length
-    cdef matrix out = columns_of(job.out, first, slab_length(job, slab))
-    active.student(job.rows.data + first, job.more.data + first, job.df, job.spread, out)
+cdef void variances_tile(
+    const slab_job *job, ptrdiff_t first, matrix rows, double *scratch
+) noexcept nogil:
+    cdef ptrdiff_t d = rows.columns, p = job.totals.columns, a, i, j
+    cdef matrix triangle = take(&scratch, d, d), own, out
+    for a in range(job.out.rows):
+        own, out = rows_of(job.more, a * p, p), columns_of(rows_of(job.out, a, 1), first, rows.rows)
+        for i in range(d):  # which halves the product
+            for j in range(d):
+                row_of(triangle, i)[j] = row_of(own, i)[j] * ((j >= i) + (j > i))
+        active.project(rows, NULL, triangle, QUADRATIC, out, scratch)
+        if job.codes:
+            active.add_level_variances(
+                rows,
+                job.codes + first * job.factors,
+                job.factors,
+                row_of(job.totals, a) + d,
+                rows_of(own, d, p - d),
+                out.data,
+            )
+
+
+def index_variances(columns, codes, variances, covariances, int threads=1):
+    cdef Call call = Call(columns)
+    cdef slab_job *job = &call.job
+    job.totals = call.view(variances, 2)
+    cdef ptrdiff_t q = job.totals.rows, p = job.totals.columns, d = job.source.rows.columns
+    job.more = call.stacked(covariances, q, p, covariances.shape[2])
+    require(d <= job.more.columns <= p)
+    call.read_codes(codes, p - d, job.more.columns - d)
+    result = call.result(&job.out, q, job.n)
+    cdef double work = q * (d + 16) * (d / 2.0 + 8 + 4 * job.factors)
+    call.walk(variances_tile, work, threads, d * padded(d) + project_scratch(d, d))
+    return result
+
+
+cdef void student_tile(
+    const slab_job *job, ptrdiff_t first, matrix rows, double *scratch
+) noexcept nogil:
+    cdef matrix out = columns_of(job.out, first, rows.rows)
+    active.student(job.score.data + first, job.more.data + first, job.df, job.spread, out)
 
 
 def student(residuals, log_scales, double df, double spread, int threads=1):
     cdef Call call = Call()
     cdef slab_job *job = &call.job
-    job.rows, job.df, job.spread = call.view(residuals, 1), df, spread
-    job.more = call.view(log_scales, 1, 1, job.rows.columns)
-    result = np.empty((5, job.rows.columns))
-    job.out = call.view(result, 2)
-    call.run(student_task, call.cut(job.rows.columns, 100), threads, 0)
+    job.score, job.df, job.spread = call.view(residuals, 1), df, spread
+    job.n = job.score.columns
+    job.more = call.view(log_scales, 1, 1, job.n)
+    result = call.result(&job.out, 5, job.n)
+    call.walk(student_tile, 100, threads, 0)
     return result
 
 
-cdef void find_slopes(
-    const slab_job *job, ptrdiff_t first, matrix slopes, double *scratch
+cdef void softmax_tile(
+    const slab_job *job, ptrdiff_t first, matrix rows, double *scratch
 ) noexcept nogil:
-    """A chunk's slopes, as q k rows. `job.more` has each one's two moments of the terms."""
-    cdef ptrdiff_t n = slopes.columns, k = job.coef.rows, a, j, i
-    cdef matrix moments = take(&scratch, job.more.rows, n), index = take(&scratch, 3, n)
-    cdef double *squashed = row_of(index, 1)
-    cdef double *rates = row_of(index, 2)
-    cdef double *pulls
-    cdef double *out
-    cdef double linear
-    active.dots(rows_of(job.rows, first, n), job.more, moments)
-    for a in range(job.centres.columns):
-        for i in range(n):
-            index.data[i] = row_of(job.rows, first + i)[1 + a]
-        active.squash(index.data, n, squashed, rates)
-        for j in range(k):
-            pulls, out = row_of(moments, 2 * (a * k + j)), row_of(slopes, a * k + j)
-            linear = row_of(job.coef, j)[1 + a]
-            for i in range(n):
-                out[i] = linear + rates[i] * (pulls[i] - squashed[i] * pulls[n + i])
+    active.softmax(
+        columns_of(job.more, first, rows.rows),
+        columns_of(job.score, first, rows.rows),
+        job.coef,
+        job.weights.data,
+        job.centres,
+        columns_of(job.out, first, rows.rows),
+        scratch,
+    )
 
 
-cdef inline void add_products(
-    double *sums, const double *a, const double *b, ptrdiff_t n, bint is_first
+def softmax(values, y, contrasts, log_shares, powers, int threads=1):
+    cdef Call call = Call()
+    cdef slab_job *job = &call.job
+    job.more = call.view(values, 2)
+    cdef ptrdiff_t k = job.more.rows, classes = len(contrasts), count = (k + 1) * (k + 2) // 2
+    job.n = job.more.columns
+    job.score, job.coef = call.view(y, 2, k, job.n), call.view(contrasts, 2, classes, k)
+    job.weights, job.centres = call.view(log_shares, 1, 1, classes), call.view(powers, 2, count, classes)
+    result = call.result(&job.out, count, job.n)
+    cdef ptrdiff_t size = (k + classes + count) * MAX_PANEL
+    call.walk(softmax_tile, (classes + 8) * (count + k + 16), threads, size)
+    return result
+
+
+cdef void index_tile(
+    const slab_job *job, ptrdiff_t first, matrix rows, double *scratch
 ) noexcept nogil:
-    cdef ptrdiff_t i
-    if is_first:
-        for i in range(n):
-            sums[i] = a[i] * b[i]
-    else:
-        for i in range(n):
-            sums[i] += a[i] * b[i]
-
-
-cdef void chain_rule(const slab_job *job, ptrdiff_t first, ptrdiff_t n) noexcept nogil:
-    """From the slopes, the other three results for a chunk."""
-    cdef ptrdiff_t q = job.centres.columns, k = job.coef.rows, a, j, other, pair
-    cdef matrix out = columns_of(job.out, first, n), totals = columns_of(job.more_out, first, n)
-    cdef matrix information = columns_of(job.information, first, n)
-    cdef double *w = job.weights.data + first
-    cdef double *slope
-    cdef double *curved
+    cdef ptrdiff_t q = job.centres.columns, n = rows.rows, a, i
+    cdef matrix moments = take(&scratch, job.more.rows, n), squashed = take(&scratch, 2 * q, n)
+    cdef double *index = take(&scratch, 1, n).data
+    active.dots(rows, job.more, moments)
     for a in range(q):
-        for j in range(k):
-            slope, curved = row_of(out, a * k + j), row_of(out, (q + a) * k + j)
-            if information.rows <= k:
-                add_products(curved, slope, row_of(information, j % information.rows), n, True)
-            for other in range(k if information.rows > k else 0):
-                pair = max(j, other) * (max(j, other) + 1) // 2 + min(j, other)
-                add_products(
-                    curved, row_of(out, a * k + other), row_of(information, pair), n, other == 0
-                )
-            add_products(curved, curved, w, n, True)
-            add_products(row_of(totals, a), slope, row_of(job.score, j) + first, n, j == 0)
-            add_products(row_of(totals, q + a), slope, curved, n, j == 0)
-        add_products(row_of(totals, a), row_of(totals, a), w, n, True)
-
-
-cdef void index_task(const void *given, ptrdiff_t slab, double *scratch) noexcept nogil:
-    cdef const slab_job *job = <const slab_job *>given
-    cdef ptrdiff_t first = slab * job.length, end = first + slab_length(job, slab), n
-    while first < end:
-        n = min(CHUNK, end - first)
-        find_slopes(job, first, columns_of(job.out, first, n), scratch)
-        chain_rule(job, first, n)
-        first += n
+        for i in range(n):
+            index[i] = row_of(rows, i)[1 + a]
+        active.squash(index, n, row_of(squashed, 2 * a), row_of(squashed, 2 * a + 1))
+    active.chain_rule(
+        moments,
+        squashed,
+        job.coef,
+        columns_of(job.score, first, n),
+        columns_of(job.information, first, n),
+        job.weights.data + first,
+        columns_of(job.out, first, n),
+        scratch,
+    )
 
 
 def index_derivatives(terms, centres, precisions, coef, score, information, weights, int threads=1):
-    cdef Call call = Call()
+    cdef Call call = Call(terms)
     cdef slab_job *job = &call.job
-    job.rows = call.view(terms, 2)
-    cdef ptrdiff_t n = job.rows.rows, m = job.rows.columns, a, j, t
+    cdef ptrdiff_t n = job.n, m = job.source.rows.columns, a, j, t
     job.centres, job.coef = call.view(centres, 2, m), call.view(coef, 2, -1, m)
     cdef ptrdiff_t q = job.centres.columns, k = job.coef.rows
-    job.precisions, job.weights = call.view(precisions, 2, m, q), call.view(weights, 1, 1, n)
+    cdef matrix rates = call.view(precisions, 2, m, q)
+    job.weights = call.view(weights, 1, 1, n)
     job.score, job.information = call.view(score, 2, k, n), call.view(information, 2, -1, n)
     require(m > q and k > 0 and job.information.rows in (1, k, k * (k + 1) // 2))
-    cdef ptrdiff_t stride = (m + 7) // 8 * 8
-    cdef Scratch moments = allocate(2 * q * k * stride)
-    job.more = matrix(moments.data, 2 * q * k, m, stride)
+    cdef Scratch moments = allocate(2 * q * k * padded(m))
+    job.more = matrix(moments.data, 2 * q * k, m, padded(m))
     cdef double *pulls
     for a in range(q):
         for j in range(k):
             pulls = row_of(job.more, 2 * (a * k + j))
             for t in range(m):
-                pulls[stride + t] = row_of(job.precisions, t)[a] * row_of(job.coef, j)[t]
-                pulls[t] = pulls[stride + t] * row_of(job.centres, t)[a]
-    slopes, totals = np.empty((2 * q * k, n)), np.empty((2 * q, n))
-    job.out, job.more_out = call.view(slopes, 2), call.view(totals, 2)
-    call.cut(n, q * (2 * k * (m + 60) + 8 * job.information.rows))
-    call.run(index_task, job.slabs, threads, (2 * q * k + 3) * CHUNK)
-    slopes = slopes.reshape(2, q, k, n)
-    return totals[:q], totals[q:], slopes[0], slopes[1]
+                pulls[padded(m) + t] = row_of(rates, t)[a] * row_of(job.coef, j)[t]
+                pulls[t] = pulls[padded(m) + t] * row_of(job.centres, t)[a]
+    result = call.result(&job.out, q + q * q, n)
+    cdef double work = q * (2 * k * (m + 30) + 2 * job.information.rows + 100)
+    call.walk(index_tile, work, threads, (2 * q * k + 2 * q + 1) * TILE_ROWS + 8 * (q + 1) * k)
+    return result[:q], result[q:].reshape(q, q, n)
+
+
+cdef void whole_gram(
+    matrix left, matrix right, const double *weights, matrix out, double *scratch
+) noexcept nogil:
+    cdef gram_sums sums = gram_sums(scratch + GRAM_SCRATCH, out.rows, left.data == right.data)
+    memset(sums.data, 0, gram_cells(out.rows, out.columns) * sizeof(double))
+    active.add_gram(left, right, weights, sums, scratch)
+    active.total_gram(sums, 1, 0, out)
+
+
+cdef void covariance_block(matrix root, ptrdiff_t first, matrix out, double *scratch) noexcept nogil:
+    """A square on the diagonal of root' root, skipping the zeros of the triangle."""
+    cdef gram_sums sums = gram_sums(scratch + GRAM_SCRATCH, out.rows, True)
+    cdef ptrdiff_t row = first, count
+    cdef matrix band
+    memset(sums.data, 0, gram_cells(out.rows, out.rows) * sizeof(double))
+    while row < root.rows:
+        count = min(MAX_PANEL, root.rows - row) if row < first + out.rows else root.rows - row
+        band = columns_of(rows_of(root, row, count), first, min(out.rows, row + count - first))
+        active.add_gram(band, band, NULL, sums, scratch)
+        row += count
+    active.total_gram(sums, 1, 0, out)
 
 
 cdef bint solve_in_place(const slab_job *job, double *scratch) noexcept nogil:
     """`job.score` comes in as the gradient and leaves as the step. `job.out` gets the pull."""
-    cdef ptrdiff_t size = job.information.rows, m = job.rows.rows, start, i, j
+    cdef matrix roughness = job.source.rows
+    cdef ptrdiff_t size = job.information.rows, m = roughness.rows, start, i, j
     cdef matrix penalised = take(&scratch, size, size), block = take(&scratch, m, m)
-    cdef matrix half = take(&scratch, size, job.score.rows), below
+    cdef matrix half = take(&scratch, size, job.score.rows)
     cdef double *strengths = job.weights.data
     cdef double total
     for i in range(size):
         start = i - i % m
         memcpy(row_of(penalised, i), row_of(job.information, i), size * sizeof(double))
         for j in range(m):
-            row_of(penalised, i)[start + j] += strengths[i] * row_of(job.rows, i - start)[j]
+            row_of(penalised, i)[start + j] += strengths[i] * row_of(roughness, i - start)[j]
         row_of(penalised, i)[i] *= 1 + 1e-11
     if not active.inverse_root(penalised, job.root, scratch):
         return False
     for i in range(size // m):
-        active.dots(job.rows, columns_of(job.coef, i * m, m), columns_of(job.out, i * m, m))
+        active.dots(roughness, columns_of(job.coef, i * m, m), columns_of(job.out, i * m, m))
     for j in range(job.score.rows):
         for i in range(size):
             row_of(job.out, j)[i] = row_of(job.score, j)[i] - strengths[i] * row_of(job.out, j)[i]
     active.dots(job.out, job.root, half)
-    active.gram(half, job.root, NULL, job.score, scratch)
+    whole_gram(half, job.root, NULL, job.score, scratch)
     for i in range(size):
-        if i % m == 0:  # the root is zero above this block
-            below = columns_of(rows_of(job.root, i, size - i), i, m)
-            active.gram(below, below, NULL, block, scratch)
-        active.dots(rows_of(block, i % m, 1), rows_of(job.rows, i % m, 1), matrix(&total, 1, 1, 1))
+        if i % m == 0:
+            covariance_block(job.root, i, block, scratch)
+        active.dots(rows_of(block, i % m, 1), rows_of(roughness, i % m, 1), matrix(&total, 1, 1, 1))
         job.more_out.data[i] = 1 - strengths[i] * total
     return True
 
 
 def penalised_step(hessian, gradient, coef, roughness, strengths):
-    cdef Call call = Call()
+    cdef Call call = Call(roughness)
     cdef slab_job *job = &call.job
-    cdef ptrdiff_t size = len(hessian), m = len(roughness), r = len(gradient)
-    require(m > 0 and size % m == 0)
-    step, pull = np.array(gradient, np.float64, order="C"), np.empty((r, size))
-    root, df = np.empty((size, size)), np.empty(size)
-    job.information, job.rows = call.view(hessian, 2, size, size), call.view(roughness, 2, m, m)
+    cdef ptrdiff_t size = len(hessian), m = job.n, r = len(gradient)
+    require(m > 0 and size % m == 0 and job.source.rows.columns == m)
+    step = np.array(gradient, np.float64, order="C")
+    job.information = call.view(hessian, 2, size, size)
     job.score, job.coef = call.view(step, 2, r, size), call.view(coef, 2, r, size)
-    job.weights, job.more_out = call.view(strengths, 1, 1, size), call.view(df, 1)
-    job.out, job.root = call.view(pull, 2), call.view(root, 2)
+    job.weights = call.view(strengths, 1, 1, size)
+    pull, root = call.result(&job.out, r, size), call.result(&job.root, size, size)
+    df = call.result(&job.more_out, 1, size)
     cdef Scratch scratch = allocate(
-        size * (size + r) + m * m + 24 + max(root_scratch(size), gram_scratch(max(m, r), size))
+        size * (padded(size) + padded(r))
+        + m * padded(m)
+        + max(root_scratch(size), GRAM_SCRATCH + gram_cells(max(m, r), size))
     )
     cdef bint is_definite
     with nogil:
         is_definite = solve_in_place(job, scratch.data)
     if not is_definite:
         raise np.linalg.LinAlgError("Matrix is not positive definite")
-    return step, root, df, float(np.vdot(step, pull))
+    return step, root, df[0], float(np.vdot(step, pull))
+
+
+cdef void lay_out(
+    const slab_job *job, ptrdiff_t a, matrix lower, double *diagonal
+) noexcept nogil:
+    """One direction's penalised Hessian: its leading columns, and all of its diagonal."""
+    cdef ptrdiff_t p = lower.rows, d = job.information.columns, dense = lower.columns, i, j
+    cdef double *row
+    for i in range(p):
+        row = row_of(lower, i)
+        if i < d:
+            memcpy(row, row_of(job.information, a * d + i), d * sizeof(double))
+        else:
+            memcpy(row, row_of(job.mixed, a * (p - d) + i - d), d * sizeof(double))
+            memcpy(row + d, row_of(job.pairs, a * (p - d) + i - d), (dense - d) * sizeof(double))
+        diagonal[i] = (row[i] if i < d else row_of(job.totals, a)[i - d]) + row_of(job.weights, a)[i]
+        diagonal[i] *= 1 + 1e-10
+        if i < dense:
+            row[i] = diagonal[i]
+            for j in range(i if i >= d else 0):
+                row_of(lower, j)[i] = row[j]
+
+
+cdef void posterior_task(const void *given, ptrdiff_t a, double *scratch) noexcept nogil:
+    """The last factor's levels are eliminated, and what is left is dense."""
+    cdef const slab_job *job = <const slab_job *>given
+    cdef ptrdiff_t p = job.score.columns, dense = job.more_out.columns, last = p - dense, i, j
+    cdef matrix lower = take(&scratch, p, dense), root = take(&scratch, dense, dense)
+    cdef matrix pull = take(&scratch, 1, dense), half = take(&scratch, dense, 1)
+    cdef matrix slopes = rows_of(lower, dense, last), head = rows_of(lower, 0, dense)
+    cdef matrix covariances = rows_of(job.more_out, a * p, p), step = rows_of(job.out, a, 1)
+    cdef matrix across = rows_of(covariances, dense, last)
+    cdef double *diagonal = take(&scratch, 1, p).data
+    cdef double *gradient = row_of(job.score, a)
+    cdef double *variances = row_of(job.more, a)
+    lay_out(job, a, lower, diagonal)
+    memcpy(pull.data, gradient, dense * sizeof(double))
+    for i in range(last):
+        for j in range(dense):
+            row_of(slopes, i)[j] *= -1 / diagonal[dense + i]
+            pull.data[j] += row_of(slopes, i)[j] * gradient[dense + i]
+    if last:
+        whole_gram(slopes, slopes, diagonal + dense, root, scratch)
+        for i in range(dense):
+            for j in range(dense):
+                row_of(head, i)[j] -= row_of(root, i)[j]
+    job.root.data[a] = active.inverse_root(head, root, scratch)
+    if not job.root.data[a]:
+        return
+    active.dots(pull, root, half)
+    whole_gram(half, root, NULL, columns_of(step, 0, dense), scratch)
+    covariance_block(root, 0, rows_of(covariances, 0, dense), scratch)
+    for i in range(dense):
+        variances[i] = row_of(covariances, i)[i]
+    if last:
+        active.project(slopes, NULL, rows_of(covariances, 0, dense), WHOLE, across, scratch)
+        active.dots(slopes, step, columns_of(step, dense, last))
+    for i in range(dense, p):
+        active.dots(rows_of(lower, i, 1), rows_of(covariances, i, 1), matrix(variances + i, 1, 1, 1))
+        variances[i] += 1 / diagonal[i]
+        step.data[i] += gradient[i] / diagonal[i]
+
+
+def posterior(numbers, totals, mixed, pairs, precision, gradient, int threads=1):
+    cdef Call call = Call()
+    cdef slab_job *job = &call.job
+    job.score = call.view(gradient, 2)
+    cdef ptrdiff_t q = job.score.rows, p = job.score.columns, d = numbers.shape[1], dense = d
+    job.weights, job.information = call.view(precision, 2, q, p), call.stacked(numbers, q, d, d)
+    if p != d:
+        dense += pairs.shape[2]
+        job.totals, job.mixed = call.view(totals, 2, q, p - d), call.stacked(mixed, q, p - d, d)
+        job.pairs = call.stacked(pairs, q, p - d, dense - d)
+    require(dense <= p)
+    step, variances = call.result(&job.out, q, p), call.result(&job.more, q, p)
+    covariances = call.result(&job.more_out, q * p, dense).reshape(q, p, dense)
+    cdef Scratch are_definite = allocate(q)
+    job.root.data = are_definite.data
+    cdef ptrdiff_t size = (p + dense + 9) * padded(dense) + padded(p), a
+    size += max(root_scratch(dense), project_scratch(dense, dense))
+    call.run(posterior_task, q, threads if p * (dense + 8.0) ** 2 > WORK_PER_THREAD else 1, size)
+    for a in range(q):
+        if not are_definite.data[a]:
+            raise np.linalg.LinAlgError("Matrix is not positive definite")
+    return step, variances, covariances
+
+
+def shrinkage(squares, variances, widths, priors, log_odds):
+    cdef Call call = Call(priors)
+    cdef matrix weights = call.job.source.rows, given = call.view(squares, 2), out
+    cdef ptrdiff_t q = given.rows, p = given.columns, count = weights.rows, a
+    cdef matrix own = call.view(variances, 2, q, p), scales = call.view(widths, 2, q, weights.columns)
+    cdef matrix odds = call.view(log_odds, 2, -1, count), shares
+    require(odds.rows in (1, q) and weights.columns > 0)
+    result = call.result(&out, 2 * q, p)
+    cdef Scratch evidence = allocate(count), scratch = allocate(
+        gram_cells(2 + weights.columns + count, p + MAX_PANEL)
+    )
+    with nogil:
+        for a in range(q):
+            shares = matrix(row_of(out, a), 2, p, q * out.stride)
+            memcpy(evidence.data, row_of(odds, a % odds.rows), count * sizeof(double))
+            active.shrinkage(
+                row_of(given, a),
+                row_of(own, a),
+                row_of(scales, a),
+                weights,
+                evidence.data,
+                shares,
+                scratch.data,
+            )
+    return result.reshape(2, q, p)
 
 
 def spread_out(points, ptrdiff_t count):
-    cdef Stack stack = as_stack(points.T, 2)
-    cdef matrix x = stack.first
-    cdef ptrdiff_t n = x.columns, i, k, found = 0, row = 0
-    cdef Scratch scratch = allocate(2 * n)
-    cdef double *nearest = scratch.data
-    cdef double *squares = scratch.data + n
-    cdef double *axis
-    cdef double centre, farthest = 1
+    cdef Stack x = as_stack(points.T, 2)
+    cdef ptrdiff_t n = x.first.columns, i, found = 0, row = 0
+    cdef Scratch nearest = allocate(n)
     chosen = np.empty(max(0, min(count, n)), np.intp)
-    while found < len(chosen) and farthest >= 1e-4:
+    for i in range(n):
+        nearest.data[i] = INFINITY
+    while found < len(chosen) and nearest.data[row] >= 1e-4:
         chosen[found] = row
-        memset(squares, 0, n * sizeof(double))
-        for k in range(x.rows):
-            axis = row_of(x, k)
-            centre = axis[row]
-            for i in range(n):
-                squares[i] += (axis[i] - centre) * (axis[i] - centre)
-        for i in range(n):
-            squares[i] *= 1 - 1e-9 * <int>i
-            nearest[i] = min(nearest[i], squares[i]) if found else squares[i]
-        found, farthest = found + 1, 0
-        for i in range(n):
-            if nearest[i] > farthest:
-                row, farthest = i, nearest[i]
+        found, row = found + 1, active.farthest(x.first, row, nearest.data)
     return chosen[:found]
 
 

@@ -149,7 +149,8 @@ def link_terms(
 ) -> Array:
     """Return ``exp(-precision . (2 asinh(z / 2) - centre)^2 / 2)``: (q, n), (m, q) -> (n, m).
 
-    The first of the m terms are a constant and the indices z. Any `columns` (n, j) follow them.
+    The first of the m terms are a constant and the indices z. Any `columns` (j, n) follow them.
+    Native code may return a stand-in for a large result, which every primitive takes as its rows.
     """
     (q, n), m = indices.shape, len(centres)
     terms = np.empty((n, m))
@@ -159,7 +160,7 @@ def link_terms(
         factors = np.vstack([pulls.T, precisions.T / -2, (pulls * centres).sum(axis=1) / -2])
         np.exp(np.clip(np.dot(powers.T, factors, terms), _LEAST_EXPONENT, 0, out=terms), out=terms)
     terms[:, 0], terms[:, 1 : 1 + q] = 1, indices.T
-    return terms if columns is None else np.concatenate([terms, columns], axis=1)
+    return terms if columns is None else np.concatenate([terms, columns.T], axis=1)
 
 
 def linear_values(columns: Array, codes: Array | None, coef: Array, threads: int = 1) -> Array:
@@ -216,22 +217,106 @@ def level_sums(
     return sums[:, :, 0], sums[:, :, 1], sums[:, :, 2:end], sums[:, :, end:]
 
 
-def leverages(
-    columns: Array, root: Array, levels: tuple[Array, ...] | None = None, threads: int = 1
-) -> Array:
-    """Return the squared length of ``root @ row``: (n, d), (k, d) -> (n,).
-
-    `levels` holds codes, and each level's slopes (d,), variance, and covariances with the levels of
-    earlier factors. Then a row first loses its levels' slopes, and their sum's variance is added.
-    """
-    of_levels = 0
-    if levels is not None:
-        codes, slopes, variances, covariances = levels
-        for f, factor in enumerate(codes.T):
-            columns = columns - slopes.take(factor, axis=0)
-            of_levels += variances[factor] + 2 * covariances[factor, codes.T[:f]].sum(axis=0)
+def leverages(columns: Array, root: Array, threads: int = 1) -> Array:
+    """Return the squared length of ``root @ row``: (n, d), (k, d) -> (n,)."""
     projected = columns @ root.T
-    return np.einsum("ij,ij->i", projected, projected) + of_levels
+    return np.einsum("ij,ij->i", projected, projected)
+
+
+def posterior(
+    numbers: Array,
+    totals: Array,
+    mixed: Array,
+    pairs: Array,
+    precision: Array,
+    gradient: Array,
+    threads: int = 1,
+) -> tuple[Array, Array, Array]:
+    """Solve for each (q, p) gradient under its own Hessian, with a precision on the diagonal.
+
+    The Hessians are a Gram matrix (q, d, d) of numbers, and the rest as `level_sums` gives it.
+    Returns the solutions, the inverses' diagonals, and their columns up to the last factor's.
+    """
+    (q, p), d, dense = gradient.shape, numbers.shape[1], numbers.shape[1] + pairs.shape[2]
+    diagonal = np.hstack([numbers.diagonal(0, 1, 2), totals]) + precision
+    diagonal *= 1 + 1e-10  # each factor repeats the constant
+    lower = np.zeros((q, p, dense))
+    lower[:, :d, :d] = numbers / 2
+    if p > d:
+        lower[:, d:, :d], lower[:, d:, d:] = mixed, pairs
+    head, border = lower[:, :dense] + lower[:, :dense].swapaxes(1, 2), lower[:, dense:]
+    head.reshape(q, -1)[:, :: dense + 1] = diagonal[:, :dense]
+    slopes = border / -diagonal[:, dense:, None]
+    root = inverse_root(head + gram(slopes, border))
+    within, pull = gram(root, root), gradient[:, None, :dense] + gradient[:, None, dense:] @ slopes
+    across, step = slopes @ within, gram(root, root @ pull.swapaxes(1, 2))
+    own = np.einsum("alh,alh->al", across, slopes) + 1 / diagonal[:, dense:]
+    return (
+        np.hstack([step[..., 0], (slopes @ step)[..., 0] + (gradient / diagonal)[:, dense:]]),
+        np.hstack([within.diagonal(0, 1, 2), own]),
+        np.hstack([within, across]),
+    )
+
+
+def index_variances(
+    columns: Array, codes: Array | None, variances: Array, covariances: Array, threads: int = 1
+) -> Array:
+    """Return the (q, n) variances of `linear_values`, under coefficients from `posterior`."""
+    d, result = columns.shape[1], np.zeros((len(variances), len(columns)))
+    for own, diagonal, among in zip(result, variances[:, d:], covariances, strict=True):
+        mixed, pairs, image = 2 * among[d:, :d], among[d:, d:], columns @ among[:d, :d]
+        for f, factor in enumerate(() if codes is None else (levels := codes.T)):
+            image += mixed.take(factor, axis=0)
+            own += diagonal[factor] + 2 * pairs[factor, levels[:f]].sum(axis=0)
+        own += np.einsum("ij,ij->i", image, columns)
+    return result
+
+
+def shrinkage(
+    squares: Array, variances: Array, widths: Array, priors: Array, log_odds: Array
+) -> Array:
+    """Return each estimate's posterior mean as a share of itself, and its posterior variance as a
+    share of its own: (2, q, p), from the estimates' (q, p) squares and variances.
+
+    Each row of `priors` (c, w) mixes normals about zero of the variances `widths` (q, w). They are
+    averaged by their `log_odds` (q or 1, c) and by how well they explain all p estimates.
+    """
+    total = widths[:, :, None] + variances[:, None]
+    likelihood = squares[:, None] / total + np.log(total)
+    likelihood = np.exp((likelihood.min(axis=1, keepdims=True) - likelihood) / 2) + 1e-100
+    marginal, kept = priors @ likelihood, widths[:, :, None] / total
+    evidence = np.log(marginal).sum(axis=2) + log_odds
+    evidence = np.exp(evidence - evidence.max(axis=1, keepdims=True))
+    evidence /= evidence.sum(axis=1, keepdims=True)
+    belief = likelihood * (priors.T @ (evidence[:, :, None] / marginal)) * kept
+    first, second = belief.sum(axis=1), (belief * kept).sum(axis=1)
+    return np.array([first, first + squares / variances * (second - first**2)])
+
+
+def softmax(
+    values: Array, y: Array, contrasts: Array, log_shares: Array, powers: Array, threads: int = 1
+) -> Array:
+    """Return rows of the loss, the k scores and the information in each pair of the (k, n) values,
+    where the classes' logits are ``contrasts @ values + log_shares`` and y is a row's contrasts.
+
+    `powers` has one, each contrast and each pair's product, in a column for each class.
+    """
+    (k, n), size = values.shape, max(_TILE, 2 * _TILE**2 // len(contrasts))
+    peak, sums = np.empty(n), np.empty((len(powers), n))
+    for start in range(0, n, size):  # many classes times many rows would not fit in memory
+        rows = slice(start, start + size)
+        logits = contrasts @ values[:, rows]
+        logits += log_shares[:, None]
+        peak[rows] = logits.max(axis=0)
+        logits -= peak[rows]
+        sums[:, rows] = powers @ np.exp(np.maximum(logits, -30, out=logits), out=logits)
+    sums[1:] *= 1 / sums[0]
+    mean = sums[1 : 1 + k]
+    for j in range(k):
+        sums[1 + k + j * (j + 1) // 2 :][: j + 1] -= mean[j] * mean[: j + 1]
+    sums[0] = peak + np.log(sums[0]) - np.einsum("kn,kn->n", y, values)
+    np.subtract(y, mean, out=mean)
+    return sums
 
 
 def student(
@@ -260,12 +345,11 @@ def index_derivatives(
     information: Array,
     weights: Array,
     threads: int = 1,
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[Array, Array]:
     """Carry the score (k, n) in the functions ``coef @ terms.T`` over to their q indices.
 
     The `information` has one row for all functions, one for each, or one for each pair, as
-    `pair_positions` lays them out. Returns the weighted score and information in each index
-    (q, n), the functions' slopes (q, k, n), and the weighted information times those slopes.
+    `pair_positions` lays them out. Returns the weighted score (q, n) and information (q, q, n).
     """
     (n, m), q, k = terms.shape, centres.shape[1], len(coef)
     slopes = coef.T[1 : 1 + q, :, None].repeat(n, axis=2)
@@ -279,7 +363,7 @@ def index_derivatives(
     else:
         curved = slopes * (information * weights)
     gradient = np.einsum("akn,kn->an", slopes, score) * weights
-    return gradient, np.einsum("akn,akn->an", slopes, curved), slopes, curved
+    return gradient, np.einsum("akn,bkn->abn", slopes, curved)
 
 
 def penalised_step(

@@ -73,9 +73,8 @@ class _Tester:
         index = link.along_indices(tile.terms, tile.derivatives(link), np.ones(len(w)))
         rest = self.features(X) - project(tile.terms, None, self.mean_coef)
         design = rest[:, :rank] + z @ self.axes.T
-        information = np.einsum("akn,bkn->abn", index.slopes, index.curved)
         residuals = link.family.residuals(tile.derivatives(link))[:MOST_RESIDUALS]
-        return _Rows(design, index.score, information, residuals, rest[:, rank:], w / block.w)
+        return _Rows(design, *index, residuals, rest[:, rank:], w / block.w)
 
     def newton_sums(self, block: Block) -> tuple[Quadratic, Array, Array]:
         """The loss's expansion in all the loadings, and sums of the residuals and own parts."""

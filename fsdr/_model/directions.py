@@ -144,8 +144,8 @@ def _with_fixed_scale(
 
 def _overlap(index: IndexDerivatives, moves: Array) -> float:
     """The directions step one by one, and may take the same ground by this factor."""
-    slope, curved = (np.einsum("an,akn->kn", moves, each) for each in (index.slopes, index.curved))
-    return max(np.vdot(slope, curved) / (np.vdot(index.information * moves, moves) + 1e-300), 1)
+    joint = np.vdot(np.einsum("abn,bn->an", index.pairs, moves), moves)
+    return max(joint / (np.vdot(index.information * moves, moves) + 1e-300), 1)
 
 
 class InMemory(NamedTuple):
@@ -176,7 +176,7 @@ class InMemory(NamedTuple):
             variance = columns.variances(posterior)
             df, shift = _held_out(fit, z, variance, score - weights * moves, weights)
 
-        cost, information = self._hidden_cost(fit, index, df, last), index.total_information
+        cost, information = self._hidden_cost(fit, index, df, last), index.pairs.sum(axis=2)
         judged = Fit(
             fit.B,
             refit.link,

@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import erf, erfcinv
 
+from .._backend import kernels
 from .._core.typing import Array
 from .settings import settings
 from .terms.columns import CrossProducts, Posterior
 
 # The normal's variances, as shares of the largest squared loading.
-_VARIANCES = np.concatenate([[0], 2.5 ** -np.arange(11.0)])[:, None]
+_VARIANCES = np.concatenate([[0], 2.5 ** -np.arange(11.0)])
 _RIDGES = 4.0 ** np.arange(-22, 1)  # against the largest eigenvalue of the Hessian
 _DAMPING = 0.7
 _FIRST_SWEEPS = 3
@@ -39,7 +40,17 @@ def _candidates(p: int, is_sparse: bool = False) -> tuple[Array, Array]:
         shares = [*(2.0 ** np.arange(min(np.log2(p), 9), -1, -1) / p)]
     weights = [np.column_stack([np.full(count, 1 - share), share * slabs]) for share in shares]
     odds = np.log([1 if is_sparse else settings.dense_odds] + [1] * (len(shares) - 1)).repeat(count)
-    return np.concatenate(weights), odds[:, None]
+    return np.concatenate(weights), odds[None]
+
+
+@cache
+def _level_candidates(p: int, is_normal: bool) -> tuple[Array, Array]:
+    """A sparse prior reads a level's own rows, which then are not quite held out. So for a factor
+    it must clearly beat the plain normal ones."""
+    count = len(_VARIANCES)
+    normal = np.eye(count), np.full((1, count), settings.normal_log_odds)
+    weights, odds = zip(normal, _candidates(p), strict=True)
+    return normal if is_normal else (np.vstack(weights), np.hstack(odds))
 
 
 class Pool(NamedTuple):
@@ -53,7 +64,7 @@ class Pool(NamedTuple):
         """Each candidate prior's log probability that the other columns scored less, where each of
         its widths makes a score's variance larger by these `ratios`."""
         cutoff = erfcinv(n_chosen / (self.n_candidates + 1))
-        return (self.n_candidates - n_chosen) * np.log(weights @ erf(cutoff / np.sqrt(ratios)))
+        return (self.n_candidates - n_chosen) * np.log(erf(cutoff / np.sqrt(ratios)) @ weights.T)
 
     def selection_penalty(self, z_squared: Array, is_lenient: bool) -> float:
         """Optimism in log-likelihood from screening the columns.
@@ -163,37 +174,21 @@ class Prior:
 
 def _shrinkage(
     pool: Pool, estimate: Array, variance: Array, is_curved: bool
-) -> tuple[Array, Array]:
+) -> Array:
     """Under the prior that these estimates suggest, each posterior's mean as a share of its
     estimate, and its variance as a share of the estimate's."""
     squares, p = estimate * estimate, estimate.shape[1]
     # Nearly collinear columns can have loadings of any size, so the widths are relative.
     largest = (squares * squares / (squares + 4 * variance)).max(axis=1)
-    widths = _VARIANCES * np.maximum(largest, variance.min(axis=1))[:, None, None]
+    widths = _VARIANCES * np.maximum(largest, variance.min(axis=1))[:, None]
     weights, odds = _candidates(pool.n_candidates or p, pool.n_candidates > 0)
-    if pool.rows_per_level:
-        # A sparse prior reads a level's own rows, which then are not quite held out. So it must
-        # clearly beat the plain normal ones, and a curved link would magnify its luck on few rows.
-        is_barred = is_curved and pool.rows_per_level < settings.sparse_rows_per_level
-        weights = np.vstack([np.eye(len(_VARIANCES)), weights[: 0 if is_barred else None]])
-        odds = np.vstack([np.full((len(_VARIANCES), 1), settings.normal_log_odds), odds])[
-            : len(weights)
-        ]
+    if pool.rows_per_level:  # a curved link would magnify a sparse prior's luck on few rows
+        is_normal = is_curved and pool.rows_per_level < settings.sparse_rows_per_level
+        weights, odds = _level_candidates(p, is_normal)
     if pool.n_candidates:
-        typical = 1 / (1 / variance).mean(axis=1)[:, None, None]
+        typical = 1 / (1 / variance).mean(axis=1, keepdims=True)
         widths[:, 1:] = np.maximum(widths[:, 1:], settings.least_chosen_width * typical)
         odds = odds + pool.evidence(p, weights, 1 + widths / typical)
-    total = widths + variance[:, None]
-    likelihood = squares[:, None] / total + np.log(total)
-    likelihood = np.exp((likelihood.min(axis=1, keepdims=True) - likelihood) / 2) + 1e-100
-    marginal = weights @ likelihood
-    evidence = np.log(marginal).sum(axis=2, keepdims=True) + odds
-    evidence = np.exp(evidence - evidence.max(axis=1, keepdims=True))
-    evidence /= evidence.sum(axis=1, keepdims=True)
-    kept = widths / total
-    belief = likelihood * (weights.T @ (evidence / marginal)) * kept
-    first, second = belief.sum(axis=1), (belief * kept).sum(axis=1)
-    floor = 0.001 if pool.rows_per_level else 0.01
+    shares = kernels().shrinkage(squares, variance, widths, weights, odds)
     # The mean's floor matches the spread's, or the held-out indices would be mostly their shifts.
-    spread = np.minimum(np.maximum(first + squares / variance * (second - first**2), floor), 1)
-    return np.maximum(first, floor), spread
+    return shares.clip(0.001 if pool.rows_per_level else 0.01, 1)

@@ -28,6 +28,16 @@ typedef struct {
     double *row_sums;
 } pair_job;
 
+/* A Gram matrix that is being summed, in `gram_cells` aligned doubles that start as zeros. */
+typedef struct {
+    double *data;
+    ptrdiff_t rows;
+    int is_symmetric;
+} gram_sums;
+
+/* What is kept of a projected point: all of it, its squared length, or its dot with the point. */
+typedef enum { WHOLE, SQUARED, QUADRATIC } reduction;
+
 /* _reference.py says what each computes. Scratch is aligned to 64 bytes and sized below. */
 typedef struct {
     const char *name;
@@ -40,15 +50,29 @@ typedef struct {
     void (*squash)(const double *z, ptrdiff_t count, double *squashed, double *slopes);
     void (*student)(const double *residuals, const double *log_scales, double df, double spread,
                     matrix result);
+    void (*softmax)(matrix values, matrix y, matrix contrasts, const double *log_shares,
+                    matrix powers, matrix result, double *scratch);
+    void (*shrinkage)(const double *squares, const double *variances, const double *widths,
+                      matrix priors, double *evidence, matrix result, double *scratch);
+    ptrdiff_t (*farthest)(matrix points, ptrdiff_t centre, double *nearest);
     /* result = coef terms' */
     void (*dots)(matrix terms, matrix coef, matrix result);
+    /* Each slope has two rows of `moments`, and each index two of `squashed`. */
+    void (*chain_rule)(matrix moments, matrix squashed, matrix coef, matrix score,
+                       matrix information, const double *weights, matrix result, double *scratch);
     /* Points are columns of their matrix, and centres are rows of theirs. */
     void (*bumps)(matrix points, matrix centres, matrix precisions, matrix result,
                   double *scratch);
-    void (*gram)(matrix left, matrix right, const double *weights, matrix result, double *scratch);
-    /* With `squared`, each row of the result is one number: the projection's squared length. */
-    void (*project)(matrix points, const double *origin, matrix map, int squared, matrix result,
+    void (*add_gram)(matrix left, matrix right, const double *weights, gram_sums sums,
+                     double *scratch);
+    /* Adds `count` of them that lie `step` doubles apart, in order. */
+    void (*total_gram)(gram_sums sums, ptrdiff_t count, ptrdiff_t step, matrix result);
+    void (*project)(matrix points, const double *origin, matrix map, reduction how, matrix result,
                     double *scratch);
+    void (*add_to_levels)(matrix rows, const int *codes, ptrdiff_t factors, ptrdiff_t factor,
+                          const double *score, const double *weights, matrix table);
+    void (*add_level_variances)(matrix rows, const int *codes, ptrdiff_t factors,
+                                const double *variances, matrix table, double *result);
     /* Returns whether A is positive definite. */
     int (*inverse_root)(matrix A, matrix result, double *scratch);
 } kernel_set;
@@ -70,12 +94,14 @@ static inline ptrdiff_t bump_scratch(ptrdiff_t centres, ptrdiff_t columns) {
     return 2 * round_up(centres, MAX_PANEL) * columns;
 }
 
-static inline ptrdiff_t gram_scratch(ptrdiff_t left_columns, ptrdiff_t right_columns) {
-    return round_up(right_columns, MAX_PANEL) * left_columns + TILE * MAX_PANEL;
+#define GRAM_SCRATCH (TILE * MAX_PANEL)
+
+static inline ptrdiff_t gram_cells(ptrdiff_t rows, ptrdiff_t columns) {
+    return rows * round_up(columns, MAX_PANEL);
 }
 
 static inline ptrdiff_t project_scratch(ptrdiff_t rows, ptrdiff_t columns) {
-    return gram_scratch(rows, columns) + TILE * round_up(rows, MAX_PANEL) + columns;
+    return GRAM_SCRATCH + gram_cells(rows, columns) + gram_cells(TILE, rows) + columns;
 }
 
 static inline ptrdiff_t root_scratch(ptrdiff_t rows) {

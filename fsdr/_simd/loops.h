@@ -154,80 +154,259 @@ static TARGET void student(const double *residuals, const double *log_scales, do
     }
 }
 
-/* Four rows against `height` of the coefficients, a constant, so that the sums stay in registers. */
+/* `powers` has a row for one, each function and each pair, and a column for each class. */
+static TARGET void softmax(matrix values, matrix y, matrix contrasts, const double *log_shares,
+                           matrix powers, matrix result, double *scratch) {
+    const ptrdiff_t k = values.rows, classes = contrasts.rows;
+    line *panel = take(&scratch, k), *odds = take(&scratch, classes);
+    line *sums = take(&scratch, powers.rows);
+    for (ptrdiff_t first = 0; first < values.columns; first += PANEL) {
+        const ptrdiff_t count = values.columns - first;
+        for (ptrdiff_t j = 0; j < k; j++) load_line(panel + j, row_of(values, j) + first, 1, count);
+        multiply(row_dots(panel, contrasts, 0, classes, &zeros, odds));
+        line peak, own;
+        EACH_VECTOR(v) peak.part[v] = splat(-INFINITY);
+        for (ptrdiff_t c = 0; c < classes; c++)
+            EACH_VECTOR(v) peak.part[v] = at_least(odds[c].part[v] += log_shares[c], peak.part[v]);
+        for (ptrdiff_t c = 0; c < classes; c++)
+            EACH_VECTOR(v) odds[c].part[v] =
+                exp2_vec(LOG2_E * at_least(odds[c].part[v] - peak.part[v], splat(-30)));
+        multiply(row_dots(odds, powers, 0, powers.rows, &zeros, sums));
+        line inverse, *mean = sums + 1, *pair = mean + k;
+        EACH_VECTOR(v) {
+            inverse.part[v] = 1 / sums->part[v];
+            sums->part[v] = peak.part[v] + log_vec(sums->part[v]);
+        }
+        for (ptrdiff_t j = 0; j < k; j++) {
+            EACH_VECTOR(v) mean[j].part[v] *= inverse.part[v];
+            for (ptrdiff_t i = 0; i <= j; i++, pair++)
+                EACH_VECTOR(v) pair->part[v] =
+                    pair->part[v] * inverse.part[v] - mean[j].part[v] * mean[i].part[v];
+        }
+        for (ptrdiff_t j = 0; j < k; j++) {
+            load_line(&own, row_of(y, j) + first, 1, count);
+            EACH_VECTOR(v) {
+                sums->part[v] -= own.part[v] * panel[j].part[v];
+                mean[j].part[v] = own.part[v] - mean[j].part[v];
+            }
+        }
+        for (ptrdiff_t j = 0; j < powers.rows; j++)
+            store_line(row_of(result, j) + first, sums + j, count);
+    }
+}
+
+/* Each width's likelihood for a panel of estimates, and each prior's. */
+INLINE void mix(const line *squares, const line *variances, const double *widths, matrix priors,
+                int used, line *likelihoods, line *marginals) {
+    for (int v = 0; v < used; v++) {
+        vec best = splat(-INFINITY);
+        for (ptrdiff_t j = 0; j < priors.columns; j++) {
+            vec total = widths[j] + variances->part[v];
+            likelihoods[j].part[v] = (squares->part[v] / total + log_vec(total)) * (-LOG2_E / 2);
+            best = at_least(likelihoods[j].part[v], best);
+        }
+        for (ptrdiff_t j = 0; j < priors.columns; j++)
+            likelihoods[j].part[v] = exp2_vec(likelihoods[j].part[v] - best) + 1e-100;
+    }
+    product p = row_dots(likelihoods, priors, 0, priors.rows, &zeros, marginals);
+    p.high = used;
+    multiply(p);
+}
+
+/* `evidence` comes in as the priors' log odds. Lanes past the last estimate say nothing. */
+static TARGET void shrinkage(const double *all_squares, const double *all_variances,
+                             const double *widths, matrix priors, double *evidence, matrix result,
+                             double *scratch) {
+    const ptrdiff_t p = result.columns, count = priors.rows, w = priors.columns;
+    const ptrdiff_t step = 2 + w + count;
+    line *beliefs = take(&scratch, w), *panels = (line *)scratch, present;
+    for (ptrdiff_t first = 0; first < p; first += PANEL) {
+        line *squares = panels + first / PANEL * step, *variances = squares + 1;
+        const int used = vectors_for(p - first);
+        load_line(squares, all_squares + first, 1, p - first);
+        load_line(variances, all_variances + first, 1, p - first);
+        for (int i = 0; i < PANEL; i++) lanes_of(&present)[i] = first + i < p;
+        EACH_VECTOR(v) variances->part[v] += 1 - present.part[v];
+        mix(squares, variances, widths, priors, used, squares + 2, squares + 2 + w);
+        for (ptrdiff_t c = 0; c < count; c++) {
+            vec logs = {0};
+            for (int v = 0; v < used; v++)
+                logs += present.part[v] * log_vec(squares[2 + w + c].part[v]);
+            evidence[c] += sum_lanes(logs);
+        }
+    }
+    double best = -INFINITY, total = 0;
+    for (ptrdiff_t c = 0; c < count; c++) best = evidence[c] > best ? evidence[c] : best;
+    for (ptrdiff_t c = 0; c < count; c++)
+        total += evidence[c] = exp2_vec(splat(LOG2_E * (evidence[c] - best)))[0];
+    for (ptrdiff_t first = 0; first < p; first += PANEL) {
+        line *squares = panels + first / PANEL * step, *marginals = squares + 2 + w;
+        product back = row_combination(marginals, priors, 0, count, beliefs);
+        back.high = vectors_for(p - first);
+        for (ptrdiff_t c = 0; c < count; c++)
+            for (int v = 0; v < back.high; v++)
+                marginals[c].part[v] = evidence[c] / total / marginals[c].part[v];
+        memset(beliefs, 0, w * sizeof(line));
+        multiply(back);
+        for (int v = 0; v < back.high; v++) {
+            const ptrdiff_t at = first + v * LANES;
+            vec variance = squares[1].part[v], mean = {0}, second = {0};
+            for (ptrdiff_t j = 0; j < w; j++) {
+                vec kept = widths[j] / (widths[j] + variance);
+                vec share = beliefs[j].part[v] * squares[2 + j].part[v] * kept;
+                mean += share;
+                second += share * kept;
+            }
+            vec spread = mean + squares->part[v] / variance * (second - mean * mean);
+            store_first(row_of(result, 0) + at, mean, p - at);
+            store_first(row_of(result, 1) + at, spread, p - at);
+        }
+    }
+}
+
+/* Lower each point's least squared distance for one more centre, and return the farthest point. */
+static TARGET ptrdiff_t farthest(matrix points, ptrdiff_t centre, double *nearest) {
+    const ptrdiff_t n = points.columns;
+    vec position, largest = splat(-1), found = {0};
+    for (int lane = 0; lane < LANES; lane++) position[lane] = lane;
+    for (ptrdiff_t i = 0; i < n; i += LANES, position += LANES) {
+        vec squares = {0}, known = load_first(nearest + i, n - i);
+        for (ptrdiff_t k = 0; k < points.rows; k++) {
+            vec gap = load_first(row_of(points, k) + i, n - i) - row_of(points, k)[centre];
+            squares += gap * gap;
+        }
+        known = -at_least(squares * (1e-9 * position - 1), -known);
+        store_first(nearest + i, known, n - i);
+        found = where((bits)(known > largest), position, found);
+        largest = at_least(known, largest);
+    }
+    int best = 0;
+    for (int lane = 1; lane < LANES; lane++) best = largest[lane] > largest[best] ? lane : best;
+    return found[best];
+}
+
+/* LANES rows against `height` of the coefficients, a constant, so that the sums stay in registers. */
 INLINE void dot_block(matrix terms, matrix coef, matrix result, ptrdiff_t first, ptrdiff_t k,
                       int height) {
-    const double *row[4];
-    vec sums[2][4] = {{{0}}};
-    UNROLLED for (int i = 0; i < 4; i++) row[i] = row_of(terms, least(first + i, terms.rows - 1));
+    const double *row[LANES];
+    vec sums[3][LANES] = {{{0}}};
+    UNROLLED for (int i = 0; i < LANES; i++)
+        row[i] = row_of(terms, least(first + i, terms.rows - 1));
     ptrdiff_t c = 0, rest = terms.columns % LANES;
     for (; c + LANES <= terms.columns; c += LANES)
-        UNROLLED for (int j = 0; j < height; j++)
-            UNROLLED for (int i = 0; i < 4; i++)
+        UNROLLED for (int i = 0; i < LANES; i++)
+            UNROLLED for (int j = 0; j < height; j++)
                 sums[j][i] += load(row[i] + c) * load(row_of(coef, k + j) + c);
-    UNROLLED for (int j = 0; j < height; j++)
-        UNROLLED for (int i = 0; i < 4; i++) {
-            if (rest)
+    if (rest)
+        UNROLLED for (int i = 0; i < LANES; i++)
+            UNROLLED for (int j = 0; j < height; j++)
                 sums[j][i] += load_first(row[i] + c, rest) * load_first(row_of(coef, k + j) + c, rest);
-            row_of(result, k + j)[least(first + i, terms.rows - 1)] = sum_lanes(sums[j][i]);
-        }
+    UNROLLED for (int j = 0; j < height; j++)
+        store_first(row_of(result, k + j) + first, sum_each(sums[j]), terms.rows - first);
 }
 
 static TARGET void dots(matrix terms, matrix coef, matrix result) {
-    for (ptrdiff_t first = 0; first < terms.rows; first += 4) {
-        for (ptrdiff_t k = 0; k + 1 < coef.rows; k += 2) dot_block(terms, coef, result, first, k, 2);
-        if (coef.rows % 2) dot_block(terms, coef, result, first, coef.rows - 1, 1);
+    for (ptrdiff_t first = 0; first < terms.rows; first += LANES) {
+        ptrdiff_t k = 0;
+        for (; k + 3 <= coef.rows; k += 3) dot_block(terms, coef, result, first, k, 3);
+        if (coef.rows - k == 2) dot_block(terms, coef, result, first, k, 2);
+        if (coef.rows - k == 1) dot_block(terms, coef, result, first, k, 1);
+    }
+}
+
+static TARGET void chain_rule(matrix moments, matrix squashed, matrix coef, matrix score,
+                              matrix information, const double *weights, matrix result,
+                              double *scratch) {
+    const ptrdiff_t q = squashed.rows / 2, k = coef.rows, n = result.columns;
+    vec *curved = (vec *)scratch, *slopes = curved + k;
+#define AT(m, row) load_first(row_of(m, row) + i, n - i)
+    for (ptrdiff_t i = 0; i < n; i += LANES) {
+        const vec w = load_first(weights + i, n - i);
+        for (ptrdiff_t a = 0; a < q; a++) {
+            vec *own = slopes + a * k, total = {0};
+            for (ptrdiff_t j = 0, at = 2 * a * k; j < k; j++, at += 2) {
+                vec pull = AT(moments, at) - AT(squashed, 2 * a) * AT(moments, at + 1);
+                own[j] = row_of(coef, j)[1 + a] + AT(squashed, 2 * a + 1) * pull;
+                total += own[j] * AT(score, j);
+            }
+            store_first(row_of(result, a) + i, w * total, n - i);
+            for (ptrdiff_t j = 0, pair = 0; j < k; j++) {
+                curved[j] = splat(0);
+                for (ptrdiff_t other = 0; information.rows > k && other < j; other++, pair++) {
+                    curved[j] += AT(information, pair) * own[other];
+                    curved[other] += AT(information, pair) * own[j];
+                }
+                curved[j] += AT(information, pair) * own[j];
+                pair += information.rows > 1;
+            }
+            for (ptrdiff_t b = 0; b <= a; b++) {
+                vec sum = {0};
+                for (ptrdiff_t j = 0; j < k; j++) sum += curved[j] * slopes[b * k + j];
+                store_first(row_of(result, q + a * q + b) + i, w * sum, n - i);
+                store_first(row_of(result, q + b * q + a) + i, w * sum, n - i);
+            }
+        }
     }
 }
 
 /* Four points at a time, whose exponentials overlap. Differences lose no digits far from zero. */
-static TARGET void bumps(matrix points, matrix centres, matrix precisions, matrix result,
-                         double *scratch) {
-    const ptrdiff_t d = points.rows, n = points.columns, m = centres.rows;
-    line *panels = take(&scratch, (m + PANEL - 1) / PANEL * d), *rates = (line *)scratch;
-    for (ptrdiff_t c = 0; c < m; c += PANEL) {
-        pack(centres, c, 1, panels + c / PANEL * d);
-        pack(precisions, c, -LOG2_E / 2, rates + c / PANEL * d);
-    }
-    for (ptrdiff_t first = 0; first < n; first += 4) {
-        const double *point[4];
-        double *out[4];
+INLINE void bump_rows(matrix points, ptrdiff_t d, const vec *centres, const vec *scales,
+                      ptrdiff_t m, matrix result) {
+    for (ptrdiff_t first = 0, n = points.columns; first < n; first += 4) {
+        const double * point[4];
+        double * out[4];
         UNROLLED for (int i = 0; i < 4; i++) {
             point[i] = points.data + least(first + i, n - 1);
             out[i] = row_of(result, least(first + i, n - 1));
         }
-        for (size_t c = 0; c < (size_t)m; c += LANES) {
-            const line *panel = panels + c / PANEL * d, *rate = rates + c / PANEL * d;
+        for (ptrdiff_t c = 0, at = 0; c < m; c += LANES, at += d) {
             vec exponents[4] = {{0}};
             for (ptrdiff_t k = 0; k < d; k++)
                 UNROLLED for (int i = 0; i < 4; i++) {
-                    vec gap = panel[k].part[c % PANEL / LANES] - point[i][k * points.stride];
-                    exponents[i] += gap * gap * rate[k].part[c % PANEL / LANES];
+                    vec gap = centres[at + k] - scales[at + k] * point[i][k * points.stride];
+                    exponents[i] -= gap * gap;
                 }
-            UNROLLED for (int i = 0; i < 4; i++)
-                store_first(out[i] + c, exp2_vec(exponents[i]), m - c);
+            UNROLLED for (int i = 0; i < 4; i++) exponents[i] = exp2_vec(exponents[i]);
+            UNROLLED for (int i = 0; i < 4; i++) store_first(out[i] + c, exponents[i], m - c);
         }
     }
 }
 
+static TARGET void bumps(matrix points, matrix centres, matrix precisions, matrix result,
+                         double *scratch) {
+    const ptrdiff_t d = points.rows, m = centres.rows, count = round_up(m, LANES) / LANES * d;
+    vec *scaled = (vec *)scratch, *scales = scaled + count;
+    memset(scaled, 0, 2 * count * sizeof(vec));
+    for (ptrdiff_t c = 0; c < m; c++)
+        for (ptrdiff_t k = 0; k < d; k++) {
+            scaled[c / LANES * d + k][c % LANES] = row_of(centres, c)[k];
+            scales[c / LANES * d + k][c % LANES] = row_of(precisions, c)[k];
+        }
+    for (ptrdiff_t j = 0; j < count; j++) scaled[j] *= scales[j] = sqrt_vec(LOG2_E / 2 * scales[j]);
+    switch (d) {
+    case 1: bump_rows(points, 1, scaled, scales, m, result); break;
+    case 2: bump_rows(points, 2, scaled, scales, m, result); break;
+    case 3: bump_rows(points, 3, scaled, scales, m, result); break;
+    default: bump_rows(points, d, scaled, scales, m, result);
+    }
+}
+
 /* Here the lanes are columns of `right`, and a panel's lines are its weighted rows. */
-static TARGET void gram(matrix left, matrix right, const double *weights, matrix result,
-                        double *scratch) {
-    const ptrdiff_t a = left.columns, b = right.columns, panels = (b + PANEL - 1) / PANEL;
-    const int symmetric = left.data == right.data && left.stride == right.stride && a == b;
-    line *tile = take(&scratch, TILE), *sums = take(&scratch, panels * a);
-    memset(sums, 0, panels * a * sizeof(line));
+static TARGET void add_gram(matrix left, matrix right, const double *weights, gram_sums sums,
+                            double *scratch) {
+    const ptrdiff_t a = left.columns, b = right.columns;
+    line *tile = (line *)scratch;
     for (ptrdiff_t first = 0; first < left.rows; first += TILE) {
         const ptrdiff_t count = least(TILE, left.rows - first);
         for (ptrdiff_t c = 0; c < b; c += PANEL) {
-            for (ptrdiff_t i = first; i < first + count; i++)
-                load_line(&tile[i - first], row_of(right, i) + c, weights ? weights[i] : 1, b - c);
-            product p = row_combination(tile, left, first, count, sums + c / PANEL * a);
+            load_lines(tile, right, weights, first, count, c);
+            line *out = (line *)sums.data + c / PANEL * sums.rows;
+            product p = row_combination(tile, left, first, count, out);
             p.high = vectors_for(b - c);
-            if (symmetric) p.count = least(a, c + LANES);
+            if (sums.is_symmetric) p.count = least(a, c + LANES);
             multiply(p);
             /* Down the diagonal, each further LANES rows of the result need one vector fewer. */
-            while (symmetric && ++p.low < p.high) {
+            while (sums.is_symmetric && ++p.low < p.high) {
                 p.numbers += p.count;
                 p.start = p.out += p.count;
                 p.count = least(LANES, a - c - p.low * LANES);
@@ -235,28 +414,37 @@ static TARGET void gram(matrix left, matrix right, const double *weights, matrix
             }
         }
     }
-    for (ptrdiff_t i = 0; i < a; i++) {
-        for (ptrdiff_t c = 0; c < b; c += PANEL)
-            store_line(row_of(result, i) + c, sums + c / PANEL * a + i, b - c);
-        for (ptrdiff_t j = 0; symmetric && j < i; j++) row_of(result, i)[j] = row_of(result, j)[i];
-    }
 }
 
-static TARGET void project(matrix points, const double *origin, matrix map, int squared,
+static TARGET void total_gram(gram_sums sums, ptrdiff_t count, ptrdiff_t step, matrix result) {
+    for (ptrdiff_t c = 0; c < result.columns; c += PANEL)
+        for (ptrdiff_t i = 0; i < (sums.is_symmetric ? least(c + PANEL, sums.rows) : sums.rows); i++) {
+            line *own = (line *)sums.data + c / PANEL * sums.rows + i, total = *own;
+            for (ptrdiff_t k = 1; k < count; k++)
+                EACH_VECTOR(v) total.part[v] += own[k * step / PANEL].part[v];
+            store_line(row_of(result, i) + c, &total, result.columns - c);
+        }
+    for (ptrdiff_t i = 0; sums.is_symmetric && i < sums.rows; i++)
+        for (ptrdiff_t j = 0; j < i; j++) row_of(result, i)[j] = row_of(result, j)[i];
+}
+
+static TARGET void project(matrix points, const double *origin, matrix map, reduction how,
                            matrix result, double *scratch) {
     const ptrdiff_t d = map.rows, k = map.columns, panels = (k + PANEL - 1) / PANEL;
     line *tile = take(&scratch, TILE), *columns = take(&scratch, panels * d);
     const matrix centred = {scratch, TILE, d, round_up(d, LANES)};
     ptrdiff_t *depths = (ptrdiff_t *)row_of(centred, TILE);
     for (ptrdiff_t a = 0; a < panels; a++) {
-        depths[a] = 0; /* a whitening is triangular, so most panels end in rows of zeros */
-        for (ptrdiff_t i = 0; i < d; i++) {
-            load_line(columns + a * d + i, row_of(map, i) + a * PANEL, 1, k - a * PANEL);
-            if (memcmp(columns + a * d + i, &zeros, sizeof(line))) depths[a] = i + 1;
-        }
+        line *panel = columns + a * d; /* of a triangular map, most end in rows of zeros */
+        for (ptrdiff_t i = 0; i < d; i++)
+            load_line(panel + i, row_of(map, i) + a * PANEL, 1, k - a * PANEL);
+        for (depths[a] = d; depths[a] && !memcmp(panel + depths[a] - 1, &zeros, sizeof(line));)
+            depths[a]--;
     }
     for (ptrdiff_t first = 0; first < points.rows; first += TILE) {
         const ptrdiff_t count = least(TILE, points.rows - first);
+        vec totals[TILE];
+        if (how) memset(totals, 0, sizeof totals);
         for (ptrdiff_t i = 0; origin && i < count; i++)
             for (ptrdiff_t c = 0; c < d; c += LANES) {
                 vec point = load_first(row_of(points, first + i) + c, d - c);
@@ -268,17 +456,52 @@ static TARGET void project(matrix points, const double *origin, matrix map, int 
             p.depth = depths[a];
             p.high = vectors_for(k - c);
             multiply(p);
-            for (ptrdiff_t i = 0; i < count; i++) {
-                double *out = row_of(result, first + i);
-                if (!squared) {
-                    store_line(out + c, tile + i, k - c);
-                    continue;
+            for (ptrdiff_t i = 0; !how && i < count; i++)
+                store_line(row_of(result, first + i) + c, tile + i, k - c);
+            for (int v = 0, at = c; how && v < p.high; v++, at += LANES)
+                for (ptrdiff_t i = 0; i < count; i++) {
+                    const double *point = row_of(points, first + i) + at;
+                    vec image = tile[i].part[v];
+                    totals[i] += image * (how == SQUARED ? image : load_first(point, k - at));
                 }
-                vec squares = {0};
-                for (int v = 0; v < p.high; v++) squares += tile[i].part[v] * tile[i].part[v];
-                *out = (a ? *out : 0) + sum_lanes(squares);
-            }
         }
+        for (ptrdiff_t i = 0; how && i < count; i += LANES)
+            store_first(result.data + first + i, sum_each(totals + i), count - i);
+    }
+}
+
+/* A row's levels are its `factors` codes. Each has a row of `table`: d numbers, then pairs. */
+static TARGET void add_to_levels(matrix rows, const int *codes, ptrdiff_t factors, ptrdiff_t f,
+                                 const double *score, const double *weights, matrix table) {
+    const ptrdiff_t d = rows.columns;
+    for (ptrdiff_t i = 0; i < rows.rows; i++, codes += factors) {
+        double *sums = row_of(table, codes[f]) + 2, weight = weights[i];
+        sums[-2] += score[i];
+        sums[-1] += weight;
+        for (ptrdiff_t c = 0; c < d; c++) sums[c] += weight * row_of(rows, i)[c];
+        for (ptrdiff_t j = 0; j < f; j++) sums[d + codes[j]] += weight;
+    }
+}
+
+static TARGET void add_level_variances(matrix rows, const int *codes, ptrdiff_t factors,
+                                       const double *variances, matrix table, double *result) {
+    const ptrdiff_t d = rows.columns;
+    for (ptrdiff_t i = 0; i < rows.rows; i++, codes += factors) {
+        vec mixed = {0};
+        double own = 0;
+        for (ptrdiff_t c = 0; c < d; c += LANES) {
+            vec sum = {0};
+            for (ptrdiff_t f = 0; f < factors; f++)
+                sum += load_first(row_of(table, codes[f]) + c, d - c);
+            mixed += sum * load_first(row_of(rows, i) + c, d - c);
+        }
+        for (ptrdiff_t f = 0; f < factors; f++) {
+            const double *pairs = row_of(table, codes[f]) + d;
+            double sum = variances[codes[f]] / 2;
+            for (ptrdiff_t j = 0; j < f; j++) sum += pairs[codes[j]];
+            own += sum;
+        }
+        result[i] += 2 * (own + sum_lanes(mixed));
     }
 }
 
@@ -328,5 +551,6 @@ static TARGET int inverse_root(matrix A, matrix result, double *scratch) {
     return 1;
 }
 
-const kernel_set KERNEL_SET = {NAME, pair_strip, waves, wave_sums, squash, student, dots, bumps,
-                               gram, project, inverse_root};
+const kernel_set KERNEL_SET = {NAME, pair_strip, waves, wave_sums, squash, student, softmax,
+                               shrinkage, farthest, dots, chain_rule, bumps, add_gram, total_gram,
+                               project, add_to_levels, add_level_variances, inverse_root};

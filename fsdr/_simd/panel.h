@@ -6,7 +6,7 @@
 #include "vector.h"
 
 #define PANEL (LANES * VECTORS)
-#define GROUP 6 /* lines of a product that stay in registers together */
+#define GROUP 8 /* lines of a product that stay in registers together; six if they are whole */
 #define EACH_VECTOR(v) UNROLLED for (int v = 0; v < VECTORS; v++)
 
 typedef struct __attribute__((may_alias)) {
@@ -33,6 +33,18 @@ INLINE void load_line(line *to, const double *from, double scale, ptrdiff_t coun
 INLINE void store_line(double *to, const line *from, ptrdiff_t count) {
     EACH_VECTOR(v)
         if (count > v * LANES) store_first(to + v * LANES, from->part[v], count - v * LANES);
+}
+
+/* Some weighted rows of m, from column c, as lines. Vectors past the last column are left alone. */
+INLINE void load_lines(line *to, matrix m, const double *weights, ptrdiff_t first, ptrdiff_t count,
+                       ptrdiff_t c) {
+    const int whole = least(PANEL, m.columns - c) / LANES, rest = (m.columns - c) % LANES;
+    for (ptrdiff_t i = first; i < first + count; i++, to++) {
+        const double *from = row_of(m, i) + c, weight = weights ? weights[i] : 1;
+        EACH_VECTOR(v) if (v < whole) to->part[v] = weight * load(from + v * LANES);
+        if (whole < VECTORS && rest)
+            to->part[whole] = weight * load_first(from + whole * LANES, rest);
+    }
 }
 
 /* Lay the PANEL rows from `first` sideways, times `scale`. Lanes past the last row are zero. */
@@ -78,17 +90,20 @@ INLINE void multiply_group(const product *p, ptrdiff_t first, int width, int hei
 }
 
 INLINE void multiply_width(const product *p, int width) {
+    const int most = width == VECTORS ? 6 : GROUP;
     for (ptrdiff_t j = 0, height; j < p->count; j += height) {
         /* The last two groups share what is left, since a short one would wait on its own sums. */
         ptrdiff_t rest = p->count - j;
-        height = rest > GROUP ? least(GROUP, (rest + 1) / 2) : rest;
+        height = rest > most ? least(most, (rest + 1) / 2) : rest;
         switch (height) {
         case 1: multiply_group(p, j, width, 1); break;
         case 2: multiply_group(p, j, width, 2); break;
         case 3: multiply_group(p, j, width, 3); break;
         case 4: multiply_group(p, j, width, 4); break;
         case 5: multiply_group(p, j, width, 5); break;
-        default: multiply_group(p, j, width, GROUP);
+        case 6: multiply_group(p, j, width, 6); break;
+        case 7: multiply_group(p, j, width, most - 1); break;
+        default: multiply_group(p, j, width, most);
         }
     }
 }

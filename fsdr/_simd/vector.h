@@ -66,16 +66,38 @@ INLINE double sum_lanes(vec x) {
 #endif
 }
 
-INLINE vec at_least(vec x, double least) {
+/* Lane i is the sum of the lanes of x[i], at a fraction of the cost of summing each alone. */
+INLINE vec sum_each(const vec *x) {
 #if LANES == 8
-    return _mm512_max_pd(splat(least), x);
+#define FOLDED(a, b) (_mm512_shuffle_f64x2(a, b, 0x88) + _mm512_shuffle_f64x2(a, b, 0xdd))
+    vec pairs[4];
+    UNROLLED for (int i = 0; i < 4; i++)
+        pairs[i] = _mm512_unpacklo_pd(x[2 * i], x[2 * i + 1]) +
+                   _mm512_unpackhi_pd(x[2 * i], x[2 * i + 1]);
+    vec low = FOLDED(pairs[0], pairs[1]), high = FOLDED(pairs[2], pairs[3]);
+    return FOLDED(low, high);
 #elif LANES == 4
-    return _mm256_max_pd(splat(least), x);
-#elif defined(__x86_64__)
-    return _mm_max_pd(splat(least), x);
+    vec low = _mm256_hadd_pd(x[0], x[1]), high = _mm256_hadd_pd(x[2], x[3]);
+    return _mm256_permute2f128_pd(low, high, 0x20) + _mm256_permute2f128_pd(low, high, 0x31);
 #else
-    bits below = (bits)(x < splat(least));
-    return (vec)((below & (bits)splat(least)) | (~below & (bits)x));
+    return (vec){x[0][0] + x[0][1], x[1][0] + x[1][1]};
+#endif
+}
+
+INLINE vec where(bits condition, vec x, vec otherwise) {
+    return (vec)((condition & (bits)x) | (~condition & (bits)otherwise));
+}
+
+/* A NaN in x is kept. */
+INLINE vec at_least(vec x, vec least) {
+#if LANES == 8
+    return _mm512_max_pd(least, x);
+#elif LANES == 4
+    return _mm256_max_pd(least, x);
+#elif defined(__x86_64__)
+    return _mm_max_pd(least, x);
+#else
+    return where((bits)(x < least), least, x);
 #endif
 }
 
@@ -87,7 +109,7 @@ INLINE vec polynomial(vec x, const double *coefficients, int count) {
 
 /* 2^x for x below 1,000. */
 INLINE vec exp2_vec(vec x) {
-    x = at_least(x, LEAST_EXPONENT);
+    x = at_least(x, splat(LEAST_EXPONENT));
 #if LANES == 8
     /* One instruction looks up 2^(k/16), which halves the polynomial: it spans only +-1/32. */
     static const double sixteenths[] = {

@@ -27,15 +27,13 @@ class IndexDerivatives(NamedTuple):
     """The same in the indices, under the rows' weights."""
 
     score: Array  # (q, n)
-    information: Array  # (q, n) in each index on its own
-    slopes: Array  # (q, k, n) of the functions that bear on the subspace
-    curved: Array  # (q, k, n): the functions' information times those
+    pairs: Array  # (q, q, n): the information in each pair of them
 
     @property
-    def total_information(self) -> Array:
-        """(q, q)"""
-        q = len(self.score)
-        return self.slopes.reshape(q, -1) @ self.curved.reshape(q, -1).T
+    def information(self) -> Array:
+        """(q, n) in each index on its own."""
+        q, n = self.score.shape
+        return self.pairs.reshape(q * q, n)[:: q + 1]
 
 
 @dataclass(frozen=True)
@@ -72,10 +70,10 @@ class Link:
             )
         )
 
-    def slopes(self, terms: Array) -> Array:
-        """Those of the functions that bear on the subspace, as (q, k, n)."""
-        ones = np.ones((len(self.coef), len(terms)))
-        return self.along_indices(terms, Derivatives(ones[0], ones, ones), ones[0]).slopes
+    def slopes(self, terms: Array, function: int = 0) -> Array:
+        """Of one function along each index, as (q, n)."""
+        basis, coef, ones = self.basis, self.coef[function, None], np.ones((1, len(terms)))
+        return index_derivatives(terms, basis.centres, basis.precisions, coef, ones, ones, *ones)[0]
 
     def moved_to(self, basis: Basis, z: Array, values: Array, w: Array) -> "Link":
         """The link on another basis that best matches its `values` at the indices z."""

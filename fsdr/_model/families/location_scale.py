@@ -28,8 +28,8 @@ def _in_range(log_scale: Array) -> Array:
 
 
 class Encoded(NamedTuple):
-    terms: Array  # (n, j) of g
-    rates: Array  # (n, j): their derivatives in the normal score
+    terms: Array  # (j, n) of g
+    rates: Array  # (j, n): their derivatives in the normal score
     is_exact: Array  # (n,) ones and zeros
     censoring: Censoring
     own_loss: Array  # (n,) of y on its own
@@ -61,10 +61,10 @@ class LocationScale(Family):
         return FIRST_STRENGTHS * [[1], [40]]
 
     def _rate(self, y: Encoded, heights: Array) -> Array:
-        return np.maximum(_function(y.rates, heights), 1e-6)
+        return np.maximum(heights @ y.rates, 1e-6)
 
     def derivatives(self, values: Array, y: Encoded) -> Derivatives:
-        residual = _function(y.terms, self.heights) - values[0]
+        residual = self.heights @ y.terms - values[0]
         found = self.noise.derivatives(residual, _in_range(values[1]), y.censoring)
         return found._replace(loss=found.loss - self._own_loss(y, self.heights))
 
@@ -95,7 +95,7 @@ class LocationScale(Family):
         (step,), root, df, _ = kernels().penalised_step(
             hessian, gradient, coef[None], roughness, strengths
         )
-        if (fall := (_function(y.rates, step[m:]) / rate).max()) > 0.8:  # g must keep rising
+        if (fall := (step[m:] @ y.rates / rate).max()) > 0.8:  # g must keep rising
             step -= (1 - 0.8 / fall) * np.linalg.solve(root[m:, m:].T, step[m:]) @ root[m:]
         moved = _function(both, step)
         variance = (
@@ -139,7 +139,7 @@ class LocationScale(Family):
         terms = both[:, : len(link.basis)]
         log_scale = _in_range(_function(terms, link.coef[1]))
         mean = self._fit_mean(link, both, y, w, log_scale)
-        size = self._size(_function(y.terms, mean.heights), w)
+        size = self._size(mean.heights @ y.terms, w)
         residual = mean.residual / size
         scale, scale_df, log_scale = self._fit_scale(
             link, terms, y, w, residual, log_scale - math.log(size)
@@ -195,11 +195,11 @@ class MeanModel(LocationScale):
         return LeastSquares.of(self.targets, floor=1e-14)
 
     def encode(self, y: Array) -> Encoded:
-        terms, ones = self.targets(y), np.ones(len(y))
-        return Encoded(terms, ones[:, None], ones, _UNCENSORED, ones)
+        terms, ones = self.targets(y).T, np.ones(len(y))
+        return Encoded(terms, ones[None], ones, _UNCENSORED, ones)
 
     def derivatives(self, values: Array, y: Encoded) -> Derivatives:
-        squares = (y.terms[:, 0] - values[0]) ** 2 / self.variance - y.terms[:, 0] ** 2
+        squares = (y.terms[0] - values[0]) ** 2 / self.variance - y.terms[0] ** 2
         return super().derivatives(values, y)._replace(loss=(squares + np.log(self.variance)) / 2)
 
     def _height_sums(self, y: Encoded, w: Array, rate: Array) -> tuple[Array, Array]:
@@ -254,15 +254,18 @@ class Transformation(LocationScale):
             side, rank = 1 - y[:, 1], np.where(y[:, 1] > 0, (low + high) / 2, high)
         score, rows = ndtri(self.ranks.bounded(rank)), np.flatnonzero(side)
         width = max(self.knots[1] - self.knots[0], 0.1)
-        terms = np.tanh((score[:, None] - np.concatenate([[0], self.knots])) / width)
-        rates = (1 - terms * terms) / width
-        terms[:, 0], rates[:, 0], censoring = score, 1, Censoring(rows, side[rows])
+        terms = np.tanh(score / width - np.append(0, self.knots / width)[:, None])
+        rates = np.square(terms)
+        rates -= 1
+        rates *= -1 / width
+        terms[0], rates[0], censoring = score, 1, Censoring(rows, side[rows])
         own_loss = NORMAL.derivatives(score, np.zeros(len(score)), censoring).loss
         return Encoded(terms, rates, 1.0 * (side == 0), censoring, own_loss)
 
     def _height_sums(self, y: Encoded, w: Array, rate: Array) -> tuple[Array, Array]:
-        inverse, prior = (y.is_exact / rate)[None], np.full(len(self.heights), _RAMP_PRECISION)
-        (gradient,), (hessian,) = normal_sums(y.rates, inverse, inverse * inverse, w)
+        roots, prior = np.sqrt(w), np.full(len(self.heights), _RAMP_PRECISION)
+        shares = y.rates * (roots * y.is_exact / rate)
+        gradient, hessian = shares @ roots, shares @ shares.T
         prior[0] = 1e-6
         hessian.flat[:: len(prior) + 1] += prior
         return gradient - prior * self.heights, hessian

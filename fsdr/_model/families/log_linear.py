@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..._core.typing import Array
-from ..._data.sources.table import block_rows
 from ..settings import settings
 from ..solver import Tile, fit_link
 from ..terms.bumps import FIRST_STRENGTHS
+from ..terms.products import softmax
 from .base import Derivatives, Family, Link, Refit
 from .targets import Ranks, orthonormalising, rank_features
 
@@ -54,31 +54,15 @@ class LogLinear(Family):
     @cached_property
     def _powers(self) -> Array:
         """One, the contrasts and their products, for each class."""
-        later, earlier = self._pairs
+        later, earlier = np.tril_indices(self.n_functions)
         contrasts = self.contrasts.T
         return np.vstack(
             [np.ones(len(contrasts.T)), contrasts, contrasts[later] * contrasts[earlier]]
         )
 
-    @cached_property
-    def _pairs(self) -> tuple[Array, Array]:
-        return np.tril_indices(self.n_functions)
-
     def derivatives(self, values: Array, y: Any) -> Derivatives:
-        (k, n), size = values.shape, block_rows(len(self.contrasts))
-        peak, sums = np.empty(n), np.empty((len(self._powers), n))
-        for start in range(0, n, size):  # many classes times many rows would not fit in memory
-            rows = slice(start, start + size)
-            logits = self.contrasts @ values[:, rows]
-            logits += self.log_shares[:, None]
-            peak[rows] = logits.max(axis=0)
-            logits -= peak[rows]
-            sums[:, rows] = self._powers @ np.exp(np.maximum(logits, -30, out=logits), out=logits)
-        sums[1:] *= 1 / sums[0]
-        mean, covariance = sums[1 : 1 + k], sums[1 + k :]
-        covariance -= mean[self._pairs[0]] * mean[self._pairs[1]]
-        loss = peak + np.log(sums[0]) - np.einsum("kn,kn->n", y, values)
-        return Derivatives(loss, y - mean, covariance)
+        found = softmax(values, y, self.contrasts, self.log_shares, self._powers)
+        return Derivatives(found[0], found[1 : 1 + len(values)], found[1 + len(values) :])
 
     def refit(self, link: Link, z: Array, y: Any, w: Array) -> Refit:
         tile = Tile(link.basis.at(z), y, w)

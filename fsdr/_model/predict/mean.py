@@ -87,13 +87,12 @@ def _unit_residuals(rows: Training, link: Link, tile: Squares) -> Array:
     """The residuals, were each row's whole unit left out of the link and of the directions."""
     assert rows.units is not None
     X, w, residuals, folds = rows.sample.X, tile.w, np.empty(tile.y.shape), rows.units % FOLDS
-    terms = link.basis.at(rows.for_new_units(folds))
+    terms = np.asarray(link.basis.at(rows.for_new_units(folds)))
     link = link.with_coef(in_own_units(link))
-    slopes = link.slopes(terms) if np.isfinite(rows.box).all() and rows.q else None
     for j, (y, coef) in enumerate(zip(tile.y, link.coef, strict=True)):
         design, penalty = terms, link.basis.penalty(link.strengths[j])
-        if slopes is not None:  # to first order, a direction's loadings are more terms
-            design = np.hstack([terms, *(X * slope[:, None] for slope in slopes[:, j])])
+        if np.isfinite(rows.box).all() and rows.q:  # to first order, loadings are more terms
+            design = np.hstack([terms, *(X * slope[:, None] for slope in link.slopes(terms, j))])
             noise, more = w @ (y - terms @ coef) ** 2 / w.sum() + 1e-9, X.shape[1] * rows.q
             ridge = np.repeat([0, noise * X.shape[1]], [len(coef), more])
             penalty = np.pad(penalty, (0, more)) + np.diag(ridge)

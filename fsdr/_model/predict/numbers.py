@@ -94,7 +94,7 @@ def _zoom(mean: Mean, rows: Training, standardize: Standardizer) -> float:
 
 def _bends(mean: Mean) -> tuple[Array, Array]:
     """The axes along which the mean's slope varies most, and a width for the bumps along each."""
-    slopes = mean.link.with_coef(mean.coef).slopes(mean.basis.at(mean.rows.z))[:, 0]
+    slopes = mean.link.with_coef(mean.coef).slopes(mean.basis.at(mean.rows.z))
     turn, bends, _ = np.linalg.svd(np.atleast_2d(np.cov(slopes, aweights=mean.rows.sample.w)))
     return turn, (bends + 1e-12) ** -0.5
 

@@ -62,7 +62,7 @@ class _Pass:
             quadratic = quadratic._replace(
                 hessian=tile.hessian(link, link.basis.is_outer(tile.terms))
             )
-        return _Sums(quadratic, gradient, hessian, index.total_information, test, rows.outlying)
+        return _Sums(quadratic, gradient, hessian, index.pairs.sum(axis=2), test, rows.outlying)
 
     def _test(self, block: Block, rows: ModelRows, z: Array, residuals: Array) -> ResidualSums:
         reading, units, w = self.reading, block.units if self.heeds_units else None, rows.w

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.typing import Array
-from .products import gram, inverse_root, level_sums, leverages, linear_values, normal_sums, project
+from .products import index_variances, level_sums, linear_values, normal_sums, posterior
 
 
 class Posterior(NamedTuple):
@@ -18,9 +18,7 @@ class Posterior(NamedTuple):
 
     step: Array  # (q, p) to its mean
     variances: Array  # (q, p)
-    root: Array  # (q, d, d) of the numbers' covariance
-    # Each level's regression on the numbers, and given those its variance and its covariances.
-    levels: tuple[Array, Array, Array] | None = None
+    covariances: Array  # (q, p, loadings before the last factor's)
 
 
 class CrossProducts(NamedTuple):
@@ -48,49 +46,7 @@ class CrossProducts(NamedTuple):
 
     def posterior(self, precision: Array, gradient: Array) -> Posterior:
         """Solve with a precision added to each diagonal entry. Both arguments are (q, p)."""
-        d, hessian = self.numbers.shape[1], self.numbers.copy()
-        hessian.reshape(len(hessian), d * d)[:, :: d + 1] += precision[:, :d]
-        if not self.totals.size:
-            return _dense_posterior(hessian, gradient)
-        right = np.concatenate([self.mixed, gradient[:, d:, None]], axis=2)
-        solved, explained, variances, covariances = self._solve_levels(precision[:, d:], right)
-        numbers = _dense_posterior(
-            hessian - explained[:, :d, :d], gradient[:, :d] - explained[:, :d, d]
-        )
-        slopes = solved[:, :, :d]
-        step = solved[:, :, d] - (slopes @ numbers.step[:, :, None])[:, :, 0]
-        inherited = np.square(slopes @ numbers.root.swapaxes(1, 2)).sum(axis=2)
-        return Posterior(
-            np.concatenate([numbers.step, step], axis=1),
-            np.concatenate([numbers.variances, variances + inherited], axis=1),
-            numbers.root,
-            (slopes, variances, covariances),
-        )
-
-    def _solve_levels(self, precision: Array, right: Array) -> tuple[Array, Array, Array, Array]:
-        """With A the levels' block: A^-1 right, right' A^-1 right, and the diagonal and the pairs
-        of A^-1. The last factor is eliminated first."""
-        paired = self.pairs.shape[2]
-        diagonal = (self.totals + precision) * (1 + 1e-10)  # each factor repeats the constant
-        border, inverse = self.pairs[:, paired:], 1 / diagonal[:, paired:]
-        head = self.pairs[:, :paired] + self.pairs[:, :paired].swapaxes(1, 2)
-        head.reshape(len(head), -1)[:, :: paired + 1] = diagonal[:, :paired]
-        head -= gram(border, border, inverse)
-        root, slopes, tail = inverse_root(head), border * inverse[:, :, None], right[:, paired:]
-        half = root @ (right[:, :paired] - gram(slopes, tail))
-        of_head = gram(root, half)
-        solved = np.concatenate([of_head, tail * inverse[:, :, None] - slopes @ of_head], axis=1)
-        within = gram(root, root)
-        across = project(slopes, None, -within)
-        variances = within.diagonal(0, 1, 2), inverse - np.einsum("alh,alh->al", across, slopes)
-        explained = gram(half, half) + gram(tail, tail, inverse)
-        return solved, explained, np.hstack(variances), np.concatenate([within, across], axis=1)
-
-
-def _dense_posterior(hessian: Array, gradient: Array) -> Posterior:
-    root = inverse_root(hessian)
-    step = ((root @ gradient[:, :, None]).swapaxes(1, 2) @ root)[:, 0]
-    return Posterior(step, np.einsum("aij,aij->aj", root, root), root)
+        return Posterior(*posterior(*self, precision, gradient))
 
 
 class Columns(NamedTuple):
@@ -113,7 +69,7 @@ class Columns(NamedTuple):
         """The gradient (r, p) and the cross products, for each row of these (r, n) arrays."""
         gradient, numbers = normal_sums(self.numbers, score, information)
         if self.codes is None:
-            none = numbers[:, :0]
+            none = numbers[:, :0, :0]
             return gradient, CrossProducts(numbers, gradient[:, :0], none, none)
         of_levels, *products = level_sums(
             self.numbers, self.codes, score, information, self.n_levels, self.n_paired
@@ -122,8 +78,4 @@ class Columns(NamedTuple):
 
     def variances(self, posterior: Posterior) -> Array:
         """Of each row's indices, as (q, n)."""
-        variances = np.empty((len(posterior.root), len(self.numbers)))
-        for a, root in enumerate(posterior.root):
-            levels = posterior.levels and (self.codes, *(each[a] for each in posterior.levels))
-            variances[a] = leverages(self.numbers, root, levels)
-        return variances
+        return index_variances(self.numbers, self.codes, *posterior[1:])

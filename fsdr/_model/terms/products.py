@@ -14,12 +14,15 @@ def _threaded(name: str) -> Callable[..., Any]:
 
 gram = _threaded("gram")
 index_derivatives = _threaded("index_derivatives")
+index_variances = _threaded("index_variances")
 level_sums = _threaded("level_sums")
 leverages = _threaded("leverages")
 linear_values = _threaded("linear_values")
 link_terms = _threaded("link_terms")
 normal_sums = _threaded("normal_sums")
+posterior = _threaded("posterior")
 project = _threaded("project")
+softmax = _threaded("softmax")
 student = _threaded("student")
 
 

@@ -166,7 +166,8 @@ class Screening:
         (sample, chosen, *_), link = self._tables[fit], fit.link
         terms = link.basis.at(z := fit.indices(sample))
         derivatives = link.family.derivatives(link.values(terms), sample.encoded(link.family))
-        score, weights, *_ = link.along_indices(terms, derivatives, np.ones(len(z)))
+        index = link.along_indices(terms, derivatives, np.ones(len(z)))
+        score, weights = index.score, index.information
         scores, kinship = self._scores(fit, score * sample.w)
         stands_out = scores**2 / 2 > self._chance_gain
         if not is_needed and not np.delete(stands_out, chosen).any():
