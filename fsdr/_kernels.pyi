@@ -1,3 +1,4 @@
+from ._reference import count_below as count_below
 from ._reference import gram as gram
 from ._reference import index_derivatives as index_derivatives
 from ._reference import index_variances as index_variances

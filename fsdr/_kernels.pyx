@@ -103,8 +103,8 @@ cdef double WORK_PER_THREAD = 3e5
 # A Gram matrix has a partial sum for each slab, so slabs are few, and a large matrix has fewer.
 cdef double MOST_SLABS = 8, MOST_SUM_CELLS = 1 << 23
 cdef ptrdiff_t TILE_ROWS = 256  # whose terms stay in the L2 cache
-# Terms of more cells than this would leave the caches, and are as quick to compute as to fetch.
-cdef double MOST_STORED_CELLS = 1 << 20
+# More cells of terms than this would need fresh pages, which cost more than computing them again.
+cdef double MOST_STORED_CELLS = 1 << 22
 # On a busy machine OpenMP waits milliseconds for a thread that has no core. When a call took longer
 # than one thread would have, the process stays serial for this many times what it lost.
 cdef double PATIENCE = 10
@@ -391,12 +391,13 @@ cdef struct slab_job:
     ptrdiff_t n, length, slabs, tile
     void (*each)(const slab_job *job, ptrdiff_t first, matrix rows, double *scratch) noexcept nogil
     matrix weights, out  # most primitives have these
-    matrix centres, coef, root, score, information, more, more_out, totals, mixed, pairs
+    matrix centres, coef, root, score, information, more, more_out, totals, cross
     double df, spread
     const int *codes  # (n, factors)
     ptrdiff_t factors
     double *sums  # of the slabs, each with this many cells
     ptrdiff_t cells
+    ptrdiff_t steps[3]  # from one matrix of a batch to the next
 
 ctypedef void (*tile_task)(
     const slab_job *job, ptrdiff_t first, matrix rows, double *scratch
@@ -619,31 +620,57 @@ cdef void gram_tile(const slab_job *job, ptrdiff_t first, matrix rows, double *s
     active.add_gram(rows, right, columns_of(job.weights, first, 0).data, sums, scratch)
 
 
-cdef int sum_gram(Call call, matrix out, int threads) except -1:
+cdef void whole_gram(
+    matrix left, matrix right, const double *weights, matrix out, double *scratch
+) noexcept nogil:
+    cdef bint is_symmetric = (
+        left.data == right.data and left.stride == right.stride and out.rows == out.columns
+    )
+    cdef gram_sums sums = gram_sums(scratch + GRAM_SCRATCH, out.rows, is_symmetric)
+    memset(sums.data, 0, gram_cells(out.rows, out.columns) * sizeof(double))
+    active.add_gram(left, right, weights, sums, scratch)
+    active.total_gram(sums, 1, 0, out)
+
+
+cdef void batch_gram_task(const void *given, ptrdiff_t i, double *scratch) noexcept nogil:
+    cdef const slab_job *job = <const slab_job *>given
+    cdef matrix left = job.source.rows, right = job.more, weights = job.weights
+    left.data += i * job.steps[0]
+    right.data += i * job.steps[1]
+    weights = rows_of(matrix(weights.data, 0, 0, job.steps[2]), i, 1)
+    whole_gram(left, right, weights.data, rows_of(job.out, i * left.columns, left.columns), scratch)
+
+
+cdef batch_gram(left, right, weights, int threads):
+    cdef Call call = Call()
     cdef slab_job *job = &call.job
-    cdef double work = (out.rows + 8) * (out.columns + 16) / (1.0 + (not job.more.data))
-    call.walk(gram_tile, work, threads, GRAM_SCRATCH, gram_cells(out.rows, out.columns))
-    active.total_gram(gram_sums(job.sums, out.rows, not job.more.data), job.slabs, job.cells, out)
-    return 0
+    cdef Stack a = as_stack(left, 2, True), b = a if right is left else as_stack(right, 2, True)
+    cdef Stack w = ABSENT if weights is None else as_stack(weights, 1, True)
+    job.source.rows, job.more, job.weights = a.first, b.first, w.first
+    job.steps[0], job.steps[1], job.steps[2] = a.step, b.step, w.step
+    cdef ptrdiff_t rows = a.first.columns, columns = b.first.columns
+    result = call.result(&job.out, a.count * rows, columns)
+    cdef double work = a.count * a.first.rows * (rows + 8.0) * (columns + 16)
+    threads = threads if work > 4 * WORK_PER_THREAD else 1
+    call.run(batch_gram_task, a.count, threads, GRAM_SCRATCH + gram_cells(rows, columns))
+    return result.reshape(a.count, rows, columns)
 
 
 def gram(left, right, weights=None, int threads=1):
-    cdef bint batched = len(left.shape) == 3
-    cdef Call call = Call(None if batched else left)
+    cdef int axes = len(left.shape) - 1
+    require(left.shape[:axes] == right.shape[:axes])
+    require(weights is None or left.shape[:axes] == weights.shape)
+    if axes == 2:
+        return batch_gram(left, right, weights, threads)
+    cdef Call call = Call(left)
     cdef slab_job *job = &call.job
-    cdef Stack a = as_stack(left, 2, True) if batched else ABSENT
-    cdef Stack b = ABSENT if right is left else as_stack(right, 2, batched)
-    cdef Stack w = ABSENT if weights is None else as_stack(weights, 1, batched)
-    require(left.shape[: 1 + batched] == right.shape[: 1 + batched])
-    require(weights is None or left.shape[: 1 + batched] == weights.shape)
-    result = np.empty(left.shape[:batched] + (left.shape[1 + batched], right.shape[1 + batched]))
-    cdef Stack out = as_stack(result, 2, batched)
-    cdef ptrdiff_t i
-    for i in range(out.count):
-        if batched:
-            job.source.rows, job.n = a.at(i), a.first.rows
-        job.more, job.weights = b.at(i), w.at(i)
-        sum_gram(call, out.at(i), threads)
+    cdef bint is_symmetric = right is left
+    job.more, job.weights = call.view(None if is_symmetric else right, 2), call.view(weights, 1)
+    cdef ptrdiff_t rows = left.shape[1], columns = right.shape[1]
+    result = call.result(&job.out, rows, columns)
+    cdef double work = (rows + 8) * (columns + 16) / (1.0 + is_symmetric)
+    call.walk(gram_tile, work, threads, GRAM_SCRATCH, gram_cells(rows, columns))
+    active.total_gram(gram_sums(job.sums, rows, is_symmetric), job.slabs, job.cells, job.out)
     return result
 
 
@@ -768,7 +795,7 @@ def level_sums(
     threads = threads if 8.0 * job.n * r * job.factors * (d + 8) > WORK_PER_THREAD else 1
     call.run(level_sums_task, r * job.factors, threads, 0, False)
     sums = sums.reshape(r, levels, 2 + d + paired)
-    return sums[:, :, 0], sums[:, :, 1], sums[:, :, 2 : 2 + d], sums[:, :, 2 + d :]
+    return sums[:, :, 0], sums[:, :, 1], sums[:, :, 2:]
 
 
 cdef void leverages_tile(
@@ -918,15 +945,6 @@ def index_derivatives(terms, centres, precisions, coef, score, information, weig
     return result[:q], result[q:].reshape(q, q, n)
 
 
-cdef void whole_gram(
-    matrix left, matrix right, const double *weights, matrix out, double *scratch
-) noexcept nogil:
-    cdef gram_sums sums = gram_sums(scratch + GRAM_SCRATCH, out.rows, left.data == right.data)
-    memset(sums.data, 0, gram_cells(out.rows, out.columns) * sizeof(double))
-    active.add_gram(left, right, weights, sums, scratch)
-    active.total_gram(sums, 1, 0, out)
-
-
 cdef void covariance_block(matrix root, ptrdiff_t first, matrix out, double *scratch) noexcept nogil:
     """A square on the diagonal of root' root, skipping the zeros of the triangle."""
     cdef gram_sums sums = gram_sums(scratch + GRAM_SCRATCH, out.rows, True)
@@ -1007,10 +1025,9 @@ cdef void lay_out(
         if i < d:
             memcpy(row, row_of(job.information, a * d + i), d * sizeof(double))
         else:
-            memcpy(row, row_of(job.mixed, a * (p - d) + i - d), d * sizeof(double))
-            memcpy(row + d, row_of(job.pairs, a * (p - d) + i - d), (dense - d) * sizeof(double))
+            memcpy(row, row_of(job.cross, a * (p - d) + i - d), dense * sizeof(double))
         diagonal[i] = (row[i] if i < d else row_of(job.totals, a)[i - d]) + row_of(job.weights, a)[i]
-        diagonal[i] *= 1 + 1e-10
+        diagonal[i] *= 1 + (1e-12 if i < d else 1e-10)
         if i < dense:
             row[i] = diagonal[i]
             for j in range(i if i >= d else 0):
@@ -1057,17 +1074,15 @@ cdef void posterior_task(const void *given, ptrdiff_t a, double *scratch) noexce
         step.data[i] += gradient[i] / diagonal[i]
 
 
-def posterior(numbers, totals, mixed, pairs, precision, gradient, int threads=1):
+def posterior(numbers, totals, cross, precision, gradient, int threads=1):
     cdef Call call = Call()
     cdef slab_job *job = &call.job
     job.score = call.view(gradient, 2)
-    cdef ptrdiff_t q = job.score.rows, p = job.score.columns, d = numbers.shape[1], dense = d
+    cdef ptrdiff_t q = job.score.rows, p = job.score.columns
+    cdef ptrdiff_t d = numbers.shape[1], dense = cross.shape[2]
     job.weights, job.information = call.view(precision, 2, q, p), call.stacked(numbers, q, d, d)
-    if p != d:
-        dense += pairs.shape[2]
-        job.totals, job.mixed = call.view(totals, 2, q, p - d), call.stacked(mixed, q, p - d, d)
-        job.pairs = call.stacked(pairs, q, p - d, dense - d)
-    require(dense <= p)
+    job.totals, job.cross = call.view(totals, 2, q, p - d), call.stacked(cross, q, p - d, dense)
+    require(d <= dense <= p)
     step, variances = call.result(&job.out, q, p), call.result(&job.more, q, p)
     covariances = call.result(&job.more_out, q * p, dense).reshape(q, p, dense)
     cdef Scratch are_definite = allocate(q)
@@ -1106,6 +1121,25 @@ def shrinkage(squares, variances, widths, priors, log_odds):
                 scratch.data,
             )
     return result.reshape(2, q, p)
+
+
+def count_below(ordered, values):
+    cdef Stack table = as_stack(ordered, 1), keys = as_stack(values, 1)
+    result = np.zeros(keys.first.columns, np.intp)
+    cdef Py_ssize_t[::1] found = result
+    cdef ptrdiff_t n = keys.first.columns, first = 0, left, half, i
+    cdef const double *known = table.first.data
+    cdef const double *sought = keys.first.data
+    with nogil:
+        while first < n:  # many searches in step, so that none waits for its branch or its load
+            left = table.first.columns
+            while left:
+                half = max(left // 2, 1)
+                for i in range(first, min(first + 32, n)):
+                    found[i] += half & -(known[found[i] + half - 1] < sought[i])
+                left -= half
+            first += 32
+    return result
 
 
 def spread_out(points, ptrdiff_t count):

@@ -198,10 +198,10 @@ def level_sums(
     levels: int,
     paired: int,
     threads: int = 1,
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[Array, Array, Array]:
     """Return each level's sum of the score and of the information (r, levels), and of the
-    information times the columns (r, levels, d) and times the indicators of the levels of earlier
-    factors (r, levels, paired). No two factors, which are the columns of `codes`, share a level.
+    information times the columns and then the indicators of the levels of earlier factors
+    (r, levels, d + paired). No two factors, which are the columns of `codes`, share a level.
     """
     from scipy.sparse import csc_array
 
@@ -213,8 +213,8 @@ def level_sums(
         sums = indicators @ np.column_stack([scores, weights, columns * weights[:, None]])
         pairs = np.bincount(cells, weights.repeat(len(later)), levels * paired)
         found.append(np.hstack([sums, pairs.reshape(levels, paired)]))
-    sums, end = np.array(found), 2 + columns.shape[1]
-    return sums[:, :, 0], sums[:, :, 1], sums[:, :, 2:end], sums[:, :, end:]
+    sums = np.array(found)
+    return sums[:, :, 0], sums[:, :, 1], sums[:, :, 2:]
 
 
 def leverages(columns: Array, root: Array, threads: int = 1) -> Array:
@@ -226,8 +226,7 @@ def leverages(columns: Array, root: Array, threads: int = 1) -> Array:
 def posterior(
     numbers: Array,
     totals: Array,
-    mixed: Array,
-    pairs: Array,
+    cross: Array,
     precision: Array,
     gradient: Array,
     threads: int = 1,
@@ -237,13 +236,12 @@ def posterior(
     The Hessians are a Gram matrix (q, d, d) of numbers, and the rest as `level_sums` gives it.
     Returns the solutions, the inverses' diagonals, and their columns up to the last factor's.
     """
-    (q, p), d, dense = gradient.shape, numbers.shape[1], numbers.shape[1] + pairs.shape[2]
+    (q, p), d, dense = gradient.shape, numbers.shape[1], cross.shape[2]
     diagonal = np.hstack([numbers.diagonal(0, 1, 2), totals]) + precision
-    diagonal *= 1 + 1e-10  # each factor repeats the constant
+    diagonal[:, :d] *= 1 + 1e-12  # against rounding. More would blunt nearly collinear columns
+    diagonal[:, d:] *= 1 + 1e-10  # each factor repeats the constant
     lower = np.zeros((q, p, dense))
-    lower[:, :d, :d] = numbers / 2
-    if p > d:
-        lower[:, d:, :d], lower[:, d:, d:] = mixed, pairs
+    lower[:, :d, :d], lower[:, d:] = numbers / 2, cross
     head, border = lower[:, :dense] + lower[:, :dense].swapaxes(1, 2), lower[:, dense:]
     head.reshape(q, -1)[:, :: dense + 1] = diagonal[:, :dense]
     slopes = border / -diagonal[:, dense:, None]
@@ -384,6 +382,15 @@ def penalised_step(
     step, columns = pull @ root.T @ root, root.reshape(size, -1, m).swapaxes(0, 1)
     spent = np.einsum("bij,bij->bi", columns.swapaxes(1, 2) @ columns, penalties)
     return step, root, 1 - spent.ravel(), float(np.vdot(step, pull))
+
+
+def count_below(ordered: Array, values: Array) -> Array:
+    """Return how many of some increasing numbers lie below each value, which is not NaN."""
+    if len(ordered) <= _TILE:
+        return ordered.searchsorted(values)
+    order, counts = values.argsort(), np.empty(len(values), np.intp)
+    counts[order] = ordered.searchsorted(values[order])  # several times faster in order
+    return counts
 
 
 def spread_out(points: Array, count: int) -> Array:

@@ -18,8 +18,6 @@ PASS_CELLS = 1 << 22  # and those that one pass gathers: 32 MB
 # Up to this many rows the edges are exact quantiles. Beyond, they come from a sample.
 EXACT_ROWS = 1 << 17
 SAMPLE_CELLS, MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS = 1 << 20, 2_000, 50_000
-# Comparing each row with every edge beats a binary search, for few edges and many rows.
-FEW_EDGES, FEW_ROWS = 32, 2_000
 
 
 @dataclass(frozen=True)
@@ -35,19 +33,13 @@ class SliceMoments:
         return self.merged[_cells(self.edges, block.y)]
 
 
-def _position(column: Array, cuts: Array) -> Array:
-    if len(cuts) <= FEW_EDGES and len(column) > FEW_ROWS:
-        return (column > cuts[:, None]).sum(axis=0, dtype=np.uint8).astype(np.intp)
-    return cuts.searchsorted(column)
-
-
 def _cells(edges: list[Array] | None, y: Array) -> Array:
     """Each row's class, or its cell in the grid of edges."""
     if edges is None:
         return y
-    cells = _position(y[:, 0], edges[0])
+    cells = kernels().count_below(edges[0], y[:, 0])
     for j in range(1, len(edges)):
-        cells = cells * (len(edges[j]) + 1) + _position(y[:, j], edges[j])
+        cells = cells * (len(edges[j]) + 1) + kernels().count_below(edges[j], y[:, j])
     return cells
 
 
@@ -105,7 +97,7 @@ def _sum_by_cell(
             cells, range(n_cells), mean, block
         )
     w = block.w[None]
-    totals, _, sums, _ = kernels().level_sums(
+    totals, _, sums = kernels().level_sums(
         centre(block.X, mean), cells[:, None], w, w, n_cells, 0
     )
     return totals[0], sums[0], np.zeros((n_cells, 0, 0))

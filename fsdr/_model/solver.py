@@ -206,9 +206,9 @@ def _penalty(link: Link) -> float:
 
 
 def fit_link(rows: Rows, link: Link, is_final: bool = True) -> Solution:
-    """Newton steps from `link`. Once they are short, each also updates the penalties.
+    """Newton steps from `link`, which also update the penalties: a final fit's, once they are short.
 
-    A search stops after the first such update, since its next step will bring another.
+    A search stops at the first short one, since its next step will bring another.
     """
     if link.family.is_least_squares:
         return solve(link, rows.quadratic(link), settings.link_steps if is_final else 1, is_final)
@@ -222,15 +222,14 @@ def fit_link(rows: Rows, link: Link, is_final: bool = True) -> Solution:
         if is_final and decrement < 0.3 + 0.1 * found.df and _has_settled(found.df, earlier):
             return found
         is_near, start = decrement < 5 - 0.03 * objective, link
-        # Far from the maximum the curvature is falling, so a full step is too short.
-        for length in (1, 0.4, 0.1, 0.01) if is_near else (1.4, 0.7, 0.3, 0.1, 0.01):
+        for length in 1, 0.4, 0.1, 0.01:
             trial = link.with_coef(link.coef + length * change)
             if (value := rows.loss(trial) + _penalty(trial)) <= objective - length * decrement / 20:
                 link, objective = trial, value
                 break
-        if is_near or link is start:
+        if is_near or link is start or not is_final:
             link, earlier = relearn(link, found.step.df, is_final)[0], found.df
-            if not is_final or link.coef is start.coef:
+            if (is_near and not is_final) or link.coef is start.coef:
                 break
             objective = rows.loss(link) + _penalty(link)
     return found._replace(link=link, loss=rows.loss(link))

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from instruction_sets import every_instruction_set  # noqa: F401
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import t
+from scipy import special
+from scipy.stats import norm, t
 
 from fsdr import _reference
 from fsdr._backend import kernels
@@ -105,7 +106,25 @@ def test_link_terms_match_their_formula(n, q, m):
     arguments, others = link(rng, n, q, m), rng.standard_normal((n, 3))
     assert_close(kernels().link_terms(*arguments), terms_in_full(*arguments))
     expected = np.hstack([terms_in_full(*arguments), others])
-    assert_close(kernels().link_terms(*arguments, others), expected)
+    assert_close(kernels().link_terms(*arguments, others.T), expected)
+
+
+def test_terms_on_very_many_rows_serve_as_their_array_would():
+    rng, n = np.random.default_rng(0), 70_001
+    z, *basis = link(rng, n, 2, 59)
+    others, (w, *rows), coef = (rng.standard_normal(s) for s in [(2, n), (3, n), (2, 61)])
+    terms, rows = kernels().link_terms(z, *basis, others), np.array(rows)
+    whole = np.hstack([terms_in_full(z, *basis), others.T])
+    for key in np.s_[:], np.s_[:, :60], np.s_[:9, :20], np.s_[:, 1:3], w > 2:
+        assert_close(np.asarray(terms[key]), whole[key])
+    for call in (
+        lambda x: [kernels().gram(x, x, w), kernels().gram(x, rows.T)],
+        lambda x: [kernels().linear_values(x, None, coef), kernels().project(x, None, coef.T)],
+        lambda x: [*kernels().normal_sums(x, rows, rows, w), kernels().leverages(x, coef)],
+        lambda x: kernels().index_derivatives(x[:, :59], *basis, coef[:, :59], rows, rows, w),
+    ):
+        for actual, expected in zip(call(terms), call(whole), strict=True):
+            assert_close(actual, expected)
 
 
 @pytest.mark.parametrize("rows", [1, 3, 6])
@@ -121,7 +140,7 @@ def test_index_derivatives_follow_the_chain_rule(m, rows):
     if rows > k:
         information[np.tril_indices(k)] = information.swapaxes(0, 1)[np.tril_indices(k)] = given
     curved = np.einsum("kln,aln->akn", information, slopes) * w
-    expected = (slopes * score).sum(1) * w, (slopes * curved).sum(1), slopes, curved
+    expected = (slopes * score).sum(1) * w, np.einsum("akn,bkn->abn", slopes, curved)
     found = kernels().index_derivatives(terms_in_full(z, *basis), *basis, coef, score, given, w)
     for actual, each in zip(found, expected, strict=True):
         assert_close(actual, each)
@@ -145,15 +164,74 @@ def test_codes_give_what_their_indicators_would(n, d, sizes):
     assert_close(kernels().linear_values(X, None, coef[:, :d]), coef[:, :d] @ X.T)
 
     weighted = D.T * weights[:, None]
-    expected = score @ D, weights @ D, weighted @ X, weighted @ D[:, :paired] * is_pair
+    cross = np.concatenate([weighted @ X, weighted @ D[:, :paired] * is_pair], axis=2)
+    expected = score @ D, weights @ D, cross
     found = kernels().level_sums(X, codes, score, weights, levels, paired)
     for actual, each in zip(found, expected, strict=True):
         assert_close(actual, each)
 
-    root, slopes, own, pairs = map(rng.random, [(d, d), (levels, d), levels, (levels, paired)])
-    covariance = np.diag(own) + 2 * np.pad(pairs * is_pair, [(0, 0), (0, levels - paired)])
-    expected = (((X - D @ slopes) @ root.T) ** 2).sum(axis=1) + (D @ covariance * D).sum(axis=1)
-    assert_close(kernels().leverages(X, root, (codes, slopes, own, pairs)), expected)
+
+@pytest.mark.parametrize(("d", "sizes"), [(1, []), (37, []), (0, [1, 6]), (9, [1, 3, 30, 41])])
+def test_the_posterior_is_that_of_the_dense_hessian(d, sizes):
+    rng, n = np.random.default_rng(d), 301
+    X, weights = rng.standard_normal((n, d)), rng.random((2, n))
+    codes, whole, levels = None, X, (np.empty((2, 0)), np.empty((2, 0, d)))
+    if sizes:
+        codes, D, is_pair = factors(rng, n, sizes)
+        whole = np.hstack([X, D])
+        levels = kernels().level_sums(X, codes, weights, weights, *is_pair.shape)[1:]
+    precision, gradient = 0.5 + rng.random((2, 2, p := whole.shape[1]))
+    inverse = np.linalg.inv(whole.T * weights[:, None] @ whole + precision[:, None] * np.eye(p))
+    step, *rest = kernels().posterior(X.T * weights[:, None] @ X, *levels, precision, gradient)
+    assert_allclose(step, np.einsum("aij,aj->ai", inverse, gradient), atol=1e-7)
+    assert_allclose(rest[0], inverse.diagonal(0, 1, 2), atol=1e-7)
+    assert_allclose(rest[1], inverse[:, :, : p - sum(sizes[-1:])], atol=1e-7)
+    variances = kernels().index_variances(X, codes, *rest)
+    assert_allclose(variances, (whole @ inverse * whole).sum(axis=2), atol=1e-7)
+    with pytest.raises(np.linalg.LinAlgError):
+        kernels().posterior(X.T * weights[:, None] @ X, *levels, precision - 1e3, gradient)
+
+
+@pytest.mark.parametrize("p", [1, 10, 77])
+def test_shrinkage_follows_bayes_rule(p):
+    rng = np.random.default_rng(p)
+    estimates, variances = rng.standard_normal((2, p)), 0.1 + rng.random((2, p))
+    widths, priors = rng.random((2, 4)) * [0, 1, 2, 9], rng.dirichlet(np.ones(4), 7)
+    log_odds = rng.standard_normal((2, 7))
+    found = kernels().shrinkage(estimates**2, variances, widths, priors, log_odds)
+    for a, (x, v, width) in enumerate(zip(estimates, variances, widths[:, :, None], strict=True)):
+        joint = priors[:, :, None] * norm.pdf(x, 0, np.sqrt(width + v))
+        belief = special.softmax(np.log(joint.sum(axis=1)).sum(axis=1) + log_odds[a])
+        chance = np.tensordot(belief, joint / joint.sum(axis=1, keepdims=True), 1)
+        kept = width / (width + v)
+        mean, square = (chance * kept * x).sum(0), (chance * (kept * v + (kept * x) ** 2)).sum(0)
+        assert_allclose(found[:, a], [mean / x, (square - mean**2) / v], rtol=1e-9)
+
+
+def classes(rng, n, k, count):
+    """The arguments of `softmax`, and each row's class."""
+    contrasts, y = rng.standard_normal((count, k)), rng.integers(count, size=n)
+    later, earlier = np.tril_indices(k)
+    powers = np.vstack([np.ones(count), contrasts.T, (contrasts[:, later] * contrasts[:, earlier]).T])
+    return (rng.standard_normal((k, n)), contrasts[y].T, contrasts, rng.random(count), powers), y
+
+
+@pytest.mark.parametrize(("n", "k", "count"), [(1, 1, 2), (301, 3, 5), (70, 2, 700)])
+def test_softmax_gives_the_moments_of_the_contrasts(n, k, count):
+    arguments, y = classes(np.random.default_rng(n), n, k, count)
+    values, own, contrasts, log_shares, _ = arguments
+    logs = special.log_softmax(values.T @ contrasts.T + log_shares, axis=1)
+    gaps = contrasts - (np.exp(logs) @ contrasts)[:, None]
+    covariance = np.einsum("nc,nca,ncb->abn", np.exp(logs), gaps, gaps)[np.tril_indices(k)]
+    expected = log_shares[y] - logs[np.arange(n), y], gaps[np.arange(n), y].T, covariance
+    assert_allclose(kernels().softmax(*arguments), np.vstack(expected), atol=1e-10)
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 7, 1000])
+def test_count_below_counts(size):
+    rng = np.random.default_rng(size)
+    ordered, values = np.sort(rng.integers(50, size=size)) * 1.0, rng.integers(-2, 104, 77) / 2
+    assert_array_equal(kernels().count_below(ordered, values), (ordered < values[:, None]).sum(1))
 
 
 @pytest.mark.parametrize("code", [-1, 4, 2**31 - 1])
@@ -290,8 +368,10 @@ def many_rows():
         ("gram", (X, X, w)),
         ("project", (X, others[0], others.T)),
         ("leverages", (X, others)),
-        ("leverages", (X, others, (codes, others, others[:, 0], 1.0 * pairs))),
-        ("link_terms", (z, *basis, X[:, :3])),
+        ("gram", (batch := X.reshape(47, 149, 45), batch, w.reshape(47, 149))),
+        ("index_variances", (X[:, :2], codes, others[:3], np.array([(others.T @ others)[:, :7]] * 3))),
+        ("softmax", classes(rng, n, 3, 9)[0]),
+        ("link_terms", (z, *basis, X.T[:3])),
         ("linear_values", (X[:, :2], codes, others)),
         ("normal_sums", (X, rows, rows, w)),
         ("level_sums", (X, codes, rows, rows, *pairs.shape)),
@@ -342,7 +422,7 @@ def test_any_layout_gives_the_same_result(layout):
     def results(x, w):
         return [
             kernels().gram(x, x[:, :2], w),
-            kernels().link_terms(x.T, x, x * x, x),
+            kernels().link_terms(x.T, x, x * x, x.T),
             *kernels().normal_sums(x, x.T, x.T, w),
             kernels().linear_values(x, None, x),
             kernels().leverages(x, x),
@@ -366,6 +446,8 @@ def test_mismatched_shapes_are_refused():
         ("normal_sums", (x, short.T, x.T)),
         ("student", (np.ones(3), np.ones(4), 3, 3)),
         ("leverages", (x, narrow)),
+        ("softmax", (x, x, short, np.ones(4), x)),
+        ("shrinkage", (x, x, narrow, x, x)),
         ("inverse_root", (x,)),
         ("project", (x, np.ones(2), x.T)),
         ("project", (x, np.ones(3), x)),

@@ -12,22 +12,16 @@ COMMON_TWINS = 2.0
 UNLIKELY = 1e-3
 
 
-def _distinct(table: Array) -> tuple[Array, Array]:
-    """The first position of each distinct row, and which of them each row is."""
-    codes = value_codes(table + 0.0, 1)  # so that -0.0 equals 0.0
-    return np.unique(codes, return_index=True, return_inverse=True)[1:]
-
-
-def _alike(keys: Array, counts: Array) -> Array:
-    """How many other rows share each distinct row's key, given as the columns of `keys`.
+def _alike(keys: Array, repeated: Array, counts: Array) -> Array:
+    """How many other rows share the key of each repeated row, given as the columns of `keys`.
 
     A row's own repeats vouch for it only where its key is whole numbers, which do repeat.
     """
-    group = np.unique(
-        keys[:, 0] if keys.shape[1] == 1 else value_codes(keys + 0.0, 1), return_inverse=True
-    )[1]
-    is_whole = 2 * (group.max() + 1) ** 2 <= counts.sum() and (keys == np.floor(keys)).all()
-    return np.bincount(group, counts)[group] - (1 if is_whole else counts)
+    codes = keys[:, 0] if keys.shape[1] == 1 else value_codes(keys + 0.0, 1)
+    ordered, own = np.sort(codes), codes[repeated]
+    distinct = 1 + np.count_nonzero(ordered[1:] != ordered[:-1])
+    is_whole = 2 * distinct**2 <= len(keys) and (keys == np.floor(keys)).all()
+    return ordered.searchsorted(own, "right") - ordered.searchsorted(own) - (is_whole or counts)
 
 
 def originals(X: Array, y: Array) -> Array | None:
@@ -39,16 +33,17 @@ def originals(X: Array, y: Array) -> Array | None:
     probe = np.sort(X @ np.cos(np.arange(X.shape[1])) + y[:, 0])
     if (np.diff(probe) > 1e-12 * np.abs(probe[1:])).all():
         return None
-    first, group = _distinct(np.column_stack([X, y]))
-    counts, X, y, n = np.bincount(group), X[first], y[first], len(group)
-    if len(first) == n:
+    codes = value_codes(np.column_stack([X, y]) + 0.0, 1)  # so that -0.0 equals 0.0
+    _, first, group, counts = np.unique(codes, True, True, True)
+    is_copied, n = counts > 1, len(X)
+    repeated, counts = first[is_copied], counts[is_copied]
+    if not len(repeated):
         return None
-    same_X = np.where(counts > 1, float(n), 0)
+    same_X = np.full(len(counts), float(n))
     for column in X.T:
-        same_X *= _alike(column[:, None], counts) / n
+        same_X *= _alike(column[:, None], repeated, counts) / n
         if same_X.max() < UNLIKELY**2:  # the other columns of a wide table cannot matter
             break
-    twins = np.maximum(same_X, _alike(X, counts)) * _alike(y, counts) / n
-    is_chance = (twins >= COMMON_TWINS) | (pdtrc(np.maximum(counts - 2, 0), twins) > UNLIKELY)
-    is_copied = (counts > 1) & ~is_chance
+    twins = np.maximum(same_X, _alike(X, repeated, counts)) * _alike(y, repeated, counts) / n
+    is_copied[is_copied.copy()] = (twins < COMMON_TWINS) & (pdtrc(counts - 2, twins) <= UNLIKELY)
     return np.where(is_copied[group], first[group], np.arange(n)) if is_copied.any() else None

@@ -73,8 +73,9 @@ def _sort_keys(steps: Array) -> tuple[list[int], Array]:
     """The columns by which the rows are sorted in turn, and the neighbours that stay tied."""
     keys: list[int] = []
     tied = np.ones(len(steps), bool)
+    is_rise, is_fall = steps.T > 0, steps.T < 0
     while tied.mean() > 0.25:
-        rises, falls = (steps[tied] > 0).sum(axis=0), (steps[tied] < 0).sum(axis=0)
+        rises, falls = np.count_nonzero(is_rise & tied, 1), np.count_nonzero(is_fall & tied, 1)
         found = np.flatnonzero((rises == 0) != (falls == 0))
         if not len(found):
             break
@@ -85,12 +86,13 @@ def _sort_keys(steps: Array) -> tuple[list[int], Array]:
 
 
 def _ranks(values: Array) -> Array:
-    ordered = np.sort(values.T)
-    ranks = [
-        known.searchsorted(column) + known.searchsorted(column, "right")
-        for known, column in zip(ordered, values.T, strict=True)
-    ]
-    return np.array(ranks, float).reshape(values.shape[::-1]).T
+    ranks = np.empty(values.shape[::-1])
+    for own, column in zip(ranks, values.T, strict=True):
+        order = column.argsort()
+        ends = np.flatnonzero(np.diff(column[order], append=np.inf)) + 1
+        sizes = np.diff(ends, prepend=0)
+        own[order] = (2 * ends - sizes).repeat(sizes)
+    return ranks.T
 
 
 def _detrended(values: Array, pieces: Array) -> Array:
@@ -115,7 +117,8 @@ def _residuals(Z: Array, y: Array) -> Array:
 
 def _autocorrelations(Z: Array) -> Array:
     """The columns' mean autocorrelation at lags 1, 2 and so on, while it is positive."""
-    power = np.square(np.abs(np.fft.rfft(Z, 2 * len(Z), axis=0))).sum(axis=1)
+    waves = np.fft.rfft(Z.T, 2 << len(Z).bit_length())  # other lengths can be slow
+    power = (waves.real**2 + waves.imag**2).sum(axis=0)
     sums = np.fft.irfft(power)[: len(Z)]
     return sums[1:] / (sums[0] or 1) * np.minimum.accumulate(sums[1:] > 0)
 
@@ -126,7 +129,7 @@ def _dependence(X: Array, y: Array, index: Array) -> Array | None:
     alike = _alike(Z, X_ALIKE)
     if not alike.size:
         return None
-    p, steps = X.shape[1], np.diff(np.column_stack([X, y]), axis=0)
+    p, steps = X.shape[1], np.diff(np.vstack([X.T, y.T])).T
     keys, tied = _sort_keys(steps)
     # The indicator of a level changes at most twice if the rows are sorted by its factor.
     is_key = np.count_nonzero(steps, axis=0) <= 2
@@ -174,6 +177,7 @@ def find_runs(X: Array, y: Array, index: Array, n_rows: int, is_series: bool) ->
     is_new = np.append(True, (X[1:] != X[:-1]).any(axis=1) | (y[1:] != y[:-1]).any(axis=1))
     if not is_new.all():
         X, y, index = X[is_new], y[is_new], index[is_new]
+    X = np.asfortranarray(X)  # all the work is down the columns
     scores = _dependence(X, y, index) if len(X) >= MIN_ROWS else None
     if scores is None and not is_series:
         return None

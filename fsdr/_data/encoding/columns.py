@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._backend import kernels
 from ..._core.checks import name_column
 from ..._core.typing import Array
 from ..reading.cells import FIRST_CODE
@@ -27,7 +28,7 @@ class Factor(NamedTuple):
     def levels_of(self, cells: Array) -> Array:
         """Each cell's level. The average one is numbered after them all."""
         cells = np.where(np.isnan(cells), MISSING_LEVEL, cells)
-        found = np.minimum(self.codes.searchsorted(cells), len(self.codes) - 1)
+        found = np.minimum(kernels().count_below(self.codes, cells), len(self.codes) - 1)
         unknown = len(self.levels) - self.pools_unknown
         return np.where(self.codes[found] == cells, self.level_of[found], unknown)
 

@@ -75,15 +75,16 @@ class Link:
         basis, coef, ones = self.basis, self.coef[function, None], np.ones((1, len(terms)))
         return index_derivatives(terms, basis.centres, basis.precisions, coef, ones, ones, *ones)[0]
 
-    def moved_to(self, basis: Basis, z: Array, values: Array, w: Array) -> "Link":
+    def moved_to(self, basis: Basis, z: Array, values: Array, y: Any, w: Array) -> "Link":
         """The link on another basis that best matches its `values` at the indices z."""
-        coef, strengths = basis.mean_coef(basis.at(z), values.T, w, 0.03).T, self.strengths
+        strengths = self.strengths
         if basis.centres.shape[1] != self.basis.centres.shape[1] or self.basis.is_linear:
             # A group that had dropped out gets another chance.
             first = self.family.first_strengths()
             strengths = np.minimum(strengths, first)
             strengths[:, 2:] = np.maximum(strengths[:, 2:], first[:, 2:] / 30)
-        return replace(self, basis=basis, coef=coef.copy(), strengths=strengths)
+        start = replace(self.family.start(basis), strengths=strengths)
+        return self.family.matched(start, basis.at(z), values, y, w)
 
 
 class Refit(NamedTuple):
@@ -164,6 +165,10 @@ class Family:
     def refit(self, link: Link, z: Array, y: Any, w: Array) -> Refit:
         """Improve the link's coefficients and penalties, and the family's own parameters."""
         raise NotImplementedError
+
+    def matched(self, start: Link, terms: Array, values: Array, y: Any, w: Array) -> Link:
+        """A link on the basis of `start` that comes near some (k, n) values."""
+        return start.with_coef(start.basis.mean_coef(terms, values.T, w, 0.03).T.copy())
 
     def residuals(self, derivatives: Derivatives) -> Array:
         """(r, n) values whose means do not depend on X if the indices miss nothing."""

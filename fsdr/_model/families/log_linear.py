@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ..._backend import kernels
+from ..._core.linalg import pair_positions
 from ..._core.typing import Array
 from ..settings import settings
-from ..solver import Tile, fit_link
+from ..solver import Quadratic, Tile, fit_link, solve
 from ..terms.bumps import FIRST_STRENGTHS
-from ..terms.products import softmax
+from ..terms.products import normal_sums, softmax
 from .base import Derivatives, Family, Link, Refit
 from .targets import Ranks, orthonormalising, rank_features
 
@@ -64,6 +66,12 @@ class LogLinear(Family):
         found = softmax(values, y, self.contrasts, self.log_shares, self._powers)
         return Derivatives(found[0], found[1 : 1 + len(values)], found[1 + len(values) :])
 
+    def matched(self, start: Link, terms: Array, values: Array, y: Any, w: Array) -> Link:
+        """One step of reweighted least squares, since a logit far from zero hardly matters."""
+        _, score, information = self.derivatives(values, y)
+        working = score + np.einsum("kln,ln->kn", information[pair_positions(len(values))], values)
+        return solve(start, Quadratic(w.sum(), 0.0, *normal_sums(terms, working, information, w))).link
+
     def refit(self, link: Link, z: Array, y: Any, w: Array) -> Refit:
         tile = Tile(link.basis.at(z), y, w)
         found = fit_link(tile, link, is_final=False)
@@ -101,4 +109,4 @@ class SlicedLogLinear(LogLinear):
         return tuple(range(self.n_functions))
 
     def encode(self, y: Array) -> Array:
-        return super().encode(self.edges.searchsorted(y[:, 0]))
+        return super().encode(kernels().count_below(self.edges, y[:, 0]))

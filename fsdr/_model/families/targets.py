@@ -44,8 +44,7 @@ class Ranks:
 
     def span(self, y: Array) -> tuple[Array, Array]:
         """The shares below each value, and up to it."""
-        order, position = y.argsort(), np.empty(len(y), np.intp)
-        position[order] = self.levels.searchsorted(y[order])  # several times faster in order
+        position = kernels().count_below(self.levels, y)
         is_level = self.levels.take(position, mode="clip") == y
         return self.below[position], self.below[position + is_level]
 

@@ -95,7 +95,7 @@ class Sample:
         numbers, levels = self.leverage_penalty
         pull = np.concatenate([numbers @ B[: len(numbers)], levels[:, None] * B[len(numbers) :]])
         return gradient - pull.T, CrossProducts(
-            hessian.numbers + numbers, hessian.totals + levels, hessian.mixed, hessian.pairs
+            hessian.numbers + numbers, hessian.totals + levels, hessian.cross
         )
 
     def centred(self, B: Array) -> Array:
@@ -103,7 +103,7 @@ class Sample:
         if self.columns.codes is None:
             return B
         d, B = self.columns.numbers.shape[1], B.copy()
-        B[d] -= self.moments.mixed[0, 0] @ B[:d] + self.moments.totals[0] @ B[d:]
+        B[d] -= self.moments.cross[0, 0, :d] @ B[:d] + self.moments.totals[0] @ B[d:]
         return B
 
     def covariance_with(self, B: Array) -> Array:

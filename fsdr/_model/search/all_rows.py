@@ -109,8 +109,8 @@ class AllRows:
         means = curved_means(sample, span, basis, basis.smooth.at(z), sample.w)
         flags = wants_hessian, wants_test, not self.is_independent
         visit = _Pass(sample.reading, fit.B, span, fit.link, means, *flags)
-        # Blocks of six times the usual size, or the threads would mostly wait for the GIL.
-        sums = self._data.sum(visit, len(basis) // 6)
+        # Blocks of ten times the usual size, or the threads would mostly wait for the GIL.
+        sums = self._data.sum(visit, len(basis) // 10)
         self.outlying, self._test = sums.outlying, sums.test or self._test
         self._advance(1)
         return sums._replace(link=self._with_inner_rows(fit, sums.link)) if wants_hessian else sums

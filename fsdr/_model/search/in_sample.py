@@ -162,7 +162,7 @@ class InSample:
         if not is_linear:
             most = int(zoom * link.family.most_terms(fit.q, sample.n))
             basis = Basis.curved(z, sample.n, detail_for(fit.angles), most, zoom)
-        link = link.moved_to(basis, z, values, sample.w)
+        link = link.moved_to(basis, z, values, sample.encoded(link.family), sample.w)
         return Fit(fit.B @ turn, link, fit.prior.turned(turn), fit.turned_shift(turn))
 
     def _refined(self, fit: Fit, schedule: Schedule, target: float = np.inf) -> Fit:

@@ -37,13 +37,17 @@ def buckets_of(units: Array | None, positions: Array) -> Array:
 
 
 def _by_bucket(buckets: Array) -> tuple[Array, Array, Array]:
-    """Rows in segments of one length, each within a bucket: the rows, a mask, and the buckets."""
+    """Rows in segments of one length, each within a bucket: the rows, a mask, and the buckets.
+
+    These are renumbered, so that those which share one of `FEW_BUCKETS` are neighbours.
+    """
+    buckets = np.arange(BUCKETS, dtype=np.uint8).reshape(FEW_BUCKETS, -1).T.ravel()[buckets]
     n, counts = len(buckets), np.bincount(buckets, minlength=BUCKETS)
     length = -(-n // BUCKETS)
     owner = np.arange(BUCKETS).repeat(-(-counts // length))
     first = owner.searchsorted(owner)
     offsets = (np.arange(len(owner)) - first)[:, None] * length + np.arange(length)
-    starts, order = counts.cumsum() - counts, buckets.astype(np.uint8).argsort(kind="stable")
+    starts, order = counts.cumsum() - counts, buckets.argsort(kind="stable")
     return (
         order.take(starts[owner, None] + offsets, mode="clip"),
         offsets < counts[owner, None],
@@ -51,12 +55,16 @@ def _by_bucket(buckets: Array) -> tuple[Array, Array, Array]:
     )
 
 
-def _merged(sums: Array, owner: Array, count: int) -> Array:
-    """From a sum for each segment to one for each of `count` buckets."""
-    if len(owner) == count and (owner == np.arange(count)).all():
+def _grams(left: Array, right: Array, w: Array | None, owner: Array, count: int = BUCKETS) -> Array:
+    """A Gram matrix for each of `count` buckets, from rows in the segments of `_by_bucket`."""
+    is_even = len(owner) == BUCKETS and np.diff(owner).all()
+    shape = (size := count if is_even else len(owner)), len(left) // size
+    segments = left.reshape(*shape, left.shape[1])
+    others = segments if right is left else right.reshape(*shape, right.shape[1])
+    sums = gram(segments, others, None if w is None else w.reshape(shape))
+    if is_even:
         return sums
-    members = 1.0 * (owner % count == np.arange(count)[:, None])
-    return (members @ sums.reshape(len(sums), -1)).reshape(count, *sums.shape[1:])
+    return np.tensordot(1.0 * (owner * count // BUCKETS == np.arange(count)[:, None]), sums, 1)
 
 
 def _level_sums(columns: Columns, values: Array, w: Array, buckets: Array) -> Array:
@@ -67,7 +75,7 @@ def _level_sums(columns: Columns, values: Array, w: Array, buckets: Array) -> Ar
         FEW_BUCKETS * columns.n_levels,
     )
     found = (level_sums(values.T, each[:, None], w[None], w[None], size, 0) for each in cells.T)
-    sums = sum(np.vstack([totals, mixed[0].T]) for _, totals, mixed, _ in found)
+    sums = sum(np.vstack([totals, mixed[0].T]) for _, totals, mixed in found)
     return np.reshape(sums, (-1, FEW_BUCKETS, columns.n_levels))
 
 
@@ -112,34 +120,27 @@ class ResidualSums(NamedTuple):
             values = np.concatenate([leading, *(leading * np.tanh(each / 2) for each in z.T[:2])])
             levels = _level_sums(rows.columns, values, rows.w, buckets)
         segments, mask, owner = _by_bucket(buckets)
-        order, shape = segments.ravel(), (*segments.shape, -1)
-        z, w = z[order], rows.w[order] * mask.ravel()
-        own = rows.X[order] - z @ (span[reading.layout.loadings] * reading.units).T
+        order = segments.ravel()
+        z, w = z.T.take(order, axis=1), rows.w[order] * mask.ravel()
+        own = project(z.T, None, (span[reading.layout.loadings] * -reading.units).T)
+        own += rows.X.take(order, axis=0)
         rest = project(own, None, reading.matrix)
         # Bounded, so that a few rows in the tails cannot decide.
-        rest /= np.sqrt(1 + np.einsum("ij,ij->i", rest, rest) / (2 * rank))[:, None]
-        gaps = z.T[:, None] - INDEX_KNOTS[:, None]
-        waves = kernels().waves(z, 3 * np.eye(q))
-        curves = np.concatenate(
-            [np.ones((1, len(w))), np.exp(-gaps * gaps).reshape(-1, len(w)), waves.T]
-        ).T
-        # The first column gives the features' means.
-        weighted = np.concatenate([w[None], residuals[:, order] * w]).T.reshape(shape).copy()
-        features = curves, rest, own, 1 / (1 + own * own)
-        plain = np.concatenate([gram(weighted, each.reshape(shape)) for each in features], axis=2)
-        along = weighted[:, :, 1:, None] * np.tanh(z / 2).reshape(*segments.shape, 1, q)
-        crossed = gram(along.reshape(*segments.shape, r * q), rest.reshape(shape))
+        rest *= (1 + np.einsum("ij,ij->i", rest, rest) / (2 * rank))[:, None] ** -0.5
+        bumps = np.exp(-np.square(z[:, None] - INDEX_KNOTS[:, None])).reshape(-1, len(w))
+        curves = np.concatenate([np.ones((1, len(w))), bumps]).T
+        features = curves, kernels().waves(z.T, 3 * np.eye(q)), rest, own, 1 / (1 + own * own)
+        # The first row gives the features' means.
+        weighted = np.concatenate([w[None], residuals.take(order, axis=1) * w])
+        along, by_row = weighted[1:, None] * np.tanh(z / 2), weighted.T.copy()
+        plain = np.concatenate([_grams(by_row, each, None, owner) for each in features], axis=2)
+        crossed = _grams(along.reshape(r * q, len(w)).T, rest, None, owner)
         d = min(rank, PRODUCT_COLUMNS)
-        count = BUCKETS if r * d * d * BUCKETS <= PRODUCT_CELLS else FEW_BUCKETS
-        few = rest[:, :d]
-        leading = few.reshape(shape)
-        products = [
-            _merged(gram(leading, leading, weighted[:, :, 1 + j]), owner, count) for j in range(r)
-        ]
+        count, few = BUCKETS if r * d * d * BUCKETS <= PRODUCT_CELLS else FEW_BUCKETS, rest[:, :d]
         return cls(
-            _merged(plain[:, 1:], owner, BUCKETS),
-            _merged(crossed.reshape(len(owner), r, q, rank), owner, BUCKETS),
-            np.array(products),
+            plain[:, 1:],
+            crossed.reshape(BUCKETS, r, q, rank),
+            np.array([_grams(few, few, each, owner, count) for each in weighted[1:]]),
             residuals**2 @ rows.w,
             np.append(plain[:, 0].sum(axis=0), gram(few, few, w)),
             levels,
@@ -164,7 +165,7 @@ class ResidualSums(NamedTuple):
         means, totals = self.means / self.means[0], self.plain[:, :, :1] * scale[:, None]
         plain = self.plain * scale[:, None] - totals * means[:width]
         curves, linear, own = np.split(plain[:, :, 1:], [6 * q, 6 * q + rank], axis=2)
-        totals = totals.reshape(-1, count, r).sum(axis=0).T[:, :, None, None]
+        totals = totals.reshape(count, -1, r).sum(axis=1).T[:, :, None, None]
         products = self.products * scale[:, None, None, None] - totals * means[width:].reshape(d, d)
         crossed = self.crossed * scale[:, None, None]
         banks = [linear[:, :1], linear[:, 1:], crossed, products[0], products[1:].swapaxes(0, 1)]

@@ -26,8 +26,7 @@ class CrossProducts(NamedTuple):
 
     numbers: Array  # (r, d, d)
     totals: Array  # (r, levels)
-    mixed: Array  # (r, levels, d)
-    pairs: Array  # (r, levels, levels of all factors but the last), below the diagonal
+    cross: Array  # (r, levels, loadings before the last factor's), below the diagonal
 
     @property
     def diagonal(self) -> Array:
@@ -35,14 +34,14 @@ class CrossProducts(NamedTuple):
 
     def times(self, loadings: Array) -> Array:
         """Each row of the (q, p) loadings times its own matrix, or times the only one."""
-        if not self.totals.size:
-            return (loadings[:, None] @ self.numbers)[:, 0]
-        d, paired = self.numbers.shape[1], self.pairs.shape[2]
-        numbers, levels = loadings[:, None, :d], loadings[:, None, d:]
-        of_levels = levels * self.totals[:, None] + numbers @ self.mixed.swapaxes(1, 2)
-        of_levels += levels[:, :, :paired] @ self.pairs.swapaxes(1, 2)
-        of_levels[:, :, :paired] += levels @ self.pairs
-        return np.concatenate([numbers @ self.numbers + levels @ self.mixed, of_levels], 2)[:, 0]
+        rows, (_, levels, dense) = loadings[:, None], self.cross.shape
+        if not levels:
+            return (rows @ self.numbers)[:, 0]
+        d = self.numbers.shape[1]
+        of_levels = rows[..., d:] * self.totals[:, None] + rows[..., :dense] @ self.cross.swapaxes(1, 2)
+        product = np.concatenate([rows[..., :d] @ self.numbers, of_levels], axis=2)
+        product[..., :dense] += rows[..., d:] @ self.cross
+        return product[:, 0]
 
     def posterior(self, precision: Array, gradient: Array) -> Posterior:
         """Solve with a precision added to each diagonal entry. Both arguments are (q, p)."""
@@ -69,8 +68,7 @@ class Columns(NamedTuple):
         """The gradient (r, p) and the cross products, for each row of these (r, n) arrays."""
         gradient, numbers = normal_sums(self.numbers, score, information)
         if self.codes is None:
-            none = numbers[:, :0, :0]
-            return gradient, CrossProducts(numbers, gradient[:, :0], none, none)
+            return gradient, CrossProducts(numbers, gradient[:, :0], numbers[:, :0])
         of_levels, *products = level_sums(
             self.numbers, self.codes, score, information, self.n_levels, self.n_paired
         )
