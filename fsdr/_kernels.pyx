@@ -66,6 +66,7 @@ cdef extern from "_simd/platform.h" nogil:
             const double *, const double *, const double *, matrix, double *, matrix, double *
         ) nogil
         ptrdiff_t farthest(matrix, ptrdiff_t, double *) nogil
+        void count_below(matrix, matrix, ptrdiff_t *) nogil
         void dots(matrix, matrix, matrix) nogil
         void chain_rule(
             matrix, matrix, matrix, matrix, matrix, const double *, matrix, double *
@@ -579,7 +580,7 @@ cdef class Call:
         cdef ptrdiff_t m = job.source.centres.rows, q = job.source.indices.rows
         cdef double most = MOST_SLABS
         if cells:
-            most = max(2, min(most, job.n / (2 * TILE_ROWS), MOST_SUM_CELLS / cells))
+            most = min(most, max(2, job.n / (2 * TILE_ROWS)), MOST_SUM_CELLS / cells)
         work_per_row += 16 * m + 3 * q * (m - q)
         cdef ptrdiff_t count = <ptrdiff_t>min(
             most, job.n * work_per_row / WORK_PER_THREAD, job.n / STRIP
@@ -1125,20 +1126,10 @@ def shrinkage(squares, variances, widths, priors, log_odds):
 
 def count_below(ordered, values):
     cdef Stack table = as_stack(ordered, 1), keys = as_stack(values, 1)
-    result = np.zeros(keys.first.columns, np.intp)
+    result = np.empty(keys.first.columns, np.intp)
     cdef Py_ssize_t[::1] found = result
-    cdef ptrdiff_t n = keys.first.columns, first = 0, left, half, i
-    cdef const double *known = table.first.data
-    cdef const double *sought = keys.first.data
     with nogil:
-        while first < n:  # many searches in step, so that none waits for its branch or its load
-            left = table.first.columns
-            while left:
-                half = max(left // 2, 1)
-                for i in range(first, min(first + 32, n)):
-                    found[i] += half & -(known[found[i] + half - 1] < sought[i])
-                left -= half
-            first += 32
+        active.count_below(table.first, keys.first, <ptrdiff_t *>&found[0])
     return result
 
 

@@ -31,14 +31,18 @@ def count() -> int:
     return _allowed.get() or min(cores.count(), _library_limit())
 
 
-@contextmanager
-def budget(n_jobs: int | None = None, is_small: bool = False) -> Iterator[None]:
+def budget(n_jobs: int | None = None, is_small: bool = False) -> AbstractContextManager[None]:
     """Allow at most ``n_jobs`` threads, and never more than ``count()`` already allows.
 
-    None and -1 mean all of those, -2 all but one, and so on. Work that `is_small` leaves BLAS
-    alone, unless it must keep to an ``n_jobs``: BLAS would not thread it, and setting a limit would
-    add a tenth to its time.
+    None and -1 mean all of those, -2 all but one, and so on. Work that `is_small` needs no
+    limit, unless it must keep to an ``n_jobs``: BLAS would not thread it, and setting one would add
+    a tenth to its time.
     """
+    return nullcontext() if is_small and n_jobs is None else _limited(n_jobs)
+
+
+@contextmanager
+def _limited(n_jobs: int | None) -> Iterator[None]:
     threads = count()
     if n_jobs is not None:
         if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
@@ -46,7 +50,7 @@ def budget(n_jobs: int | None = None, is_small: bool = False) -> Iterator[None]:
         threads = int(min(threads, n_jobs) if n_jobs > 0 else max(1, threads + 1 + n_jobs))
     token = _allowed.set(threads)
     try:
-        with nullcontext() if is_small and n_jobs is None else _serial_blas():
+        with _serial_blas():
             yield
     finally:
         _allowed.reset(token)

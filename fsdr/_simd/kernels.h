@@ -55,6 +55,7 @@ typedef struct {
     void (*shrinkage)(const double *squares, const double *variances, const double *widths,
                       matrix priors, double *evidence, matrix result, double *scratch);
     ptrdiff_t (*farthest)(matrix points, ptrdiff_t centre, double *nearest);
+    void (*count_below)(matrix ordered, matrix values, ptrdiff_t *counts);
     /* result = coef terms' */
     void (*dots)(matrix terms, matrix coef, matrix result);
     /* Each slope has two rows of `moments`, and each index two of `squashed`. */

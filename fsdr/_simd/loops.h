@@ -285,6 +285,21 @@ static TARGET ptrdiff_t farthest(matrix points, ptrdiff_t centre, double *neares
     return found[best];
 }
 
+/* Several binary searches go in step, so that none waits for its branch or its load. */
+static TARGET void count_below(matrix ordered, matrix values, ptrdiff_t *counts) {
+    for (ptrdiff_t first = 0, n = values.columns; first < n; first += 8) {
+        ptrdiff_t found[8] = {0};
+        double sought[8];
+        UNROLLED for (int i = 0; i < 8; i++) sought[i] = values.data[least(first + i, n - 1)];
+        for (ptrdiff_t left = ordered.columns, half; left; left -= half) {
+            const double *middle = ordered.data + (half = left > 1 ? left / 2 : 1) - 1;
+            UNROLLED for (int i = 0; i < 8; i++)
+                found[i] += half & -(ptrdiff_t)(middle[found[i]] < sought[i]);
+        }
+        UNROLLED for (int i = 0; i < 8; i++) counts[least(first + i, n - 1)] = found[i];
+    }
+}
+
 /* LANES rows against `height` of the coefficients, a constant, so that the sums stay in registers. */
 INLINE void dot_block(matrix terms, matrix coef, matrix result, ptrdiff_t first, ptrdiff_t k,
                       int height) {
@@ -294,9 +309,11 @@ INLINE void dot_block(matrix terms, matrix coef, matrix result, ptrdiff_t first,
         row[i] = row_of(terms, least(first + i, terms.rows - 1));
     ptrdiff_t c = 0, rest = terms.columns % LANES;
     for (; c + LANES <= terms.columns; c += LANES)
-        UNROLLED for (int i = 0; i < LANES; i++)
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            fetch_ahead(row[i] + c, 2 * LANES * terms.stride);
             UNROLLED for (int j = 0; j < height; j++)
                 sums[j][i] += load(row[i] + c) * load(row_of(coef, k + j) + c);
+        }
     if (rest)
         UNROLLED for (int i = 0; i < LANES; i++)
             UNROLLED for (int j = 0; j < height; j++)
@@ -551,6 +568,7 @@ static TARGET int inverse_root(matrix A, matrix result, double *scratch) {
     return 1;
 }
 
-const kernel_set KERNEL_SET = {NAME, pair_strip, waves, wave_sums, squash, student, softmax,
-                               shrinkage, farthest, dots, chain_rule, bumps, add_gram, total_gram,
-                               project, add_to_levels, add_level_variances, inverse_root};
+const kernel_set KERNEL_SET = {
+    NAME, pair_strip, waves, wave_sums, squash, student, softmax, shrinkage, farthest, count_below,
+    dots, chain_rule, bumps, add_gram, total_gram, project, add_to_levels, add_level_variances,
+    inverse_root};

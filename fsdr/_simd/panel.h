@@ -41,6 +41,7 @@ INLINE void load_lines(line *to, matrix m, const double *weights, ptrdiff_t firs
     const int whole = least(PANEL, m.columns - c) / LANES, rest = (m.columns - c) % LANES;
     for (ptrdiff_t i = first; i < first + count; i++, to++) {
         const double *from = row_of(m, i) + c, weight = weights ? weights[i] : 1;
+        EACH_VECTOR(v) if (v <= whole) fetch_ahead(from + v * LANES, TILE * m.stride);
         EACH_VECTOR(v) if (v < whole) to->part[v] = weight * load(from + v * LANES);
         if (whole < VECTORS && rest)
             to->part[whole] = weight * load_first(from + whole * LANES, rest);

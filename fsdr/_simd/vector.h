@@ -31,6 +31,11 @@ INLINE vec load(const double *from) {
     return x;
 }
 
+/* The processor does not foresee a walk that takes a little of each row in turn. */
+INLINE void fetch_ahead(const double *from, ptrdiff_t distance) {
+    __builtin_prefetch((const void *)((uintptr_t)from + distance * sizeof(double)), 0, 2);
+}
+
 /* The first `count` lanes, or all if there are fewer; the rest are zero. */
 INLINE vec load_first(const double *from, ptrdiff_t count) {
     if (count >= LANES) return load(from);

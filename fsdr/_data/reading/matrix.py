@@ -26,6 +26,8 @@ def is_dask(data: Any) -> bool:
 
 
 def refuse_lazy(data: Any, argument: str) -> None:
+    if type(data) is np.ndarray:
+        return
     if is_dask(data):
         raise TypeError(
             f"{argument} is a Dask collection, and here it must be in memory. Pass "
