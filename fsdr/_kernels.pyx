@@ -819,21 +819,18 @@ def leverages(columns, root, int threads=1):
 cdef void variances_tile(
     const slab_job *job, ptrdiff_t first, matrix rows, double *scratch
 ) noexcept nogil:
-    cdef ptrdiff_t d = rows.columns, p = job.totals.columns, a, i, j
-    cdef matrix triangle = take(&scratch, d, d), own, out
+    cdef ptrdiff_t d = rows.columns, p = job.totals.columns, a
+    cdef matrix out
     for a in range(job.out.rows):
-        own, out = rows_of(job.more, a * p, p), columns_of(rows_of(job.out, a, 1), first, rows.rows)
-        for i in range(d):  # which halves the product
-            for j in range(d):
-                row_of(triangle, i)[j] = row_of(own, i)[j] * ((j >= i) + (j > i))
-        active.project(rows, NULL, triangle, QUADRATIC, out, scratch)
+        out = columns_of(rows_of(job.out, a, 1), first, rows.rows)
+        active.project(rows, NULL, rows_of(job.root, a * d, d), QUADRATIC, out, scratch)
         if job.codes:
             active.add_level_variances(
                 rows,
                 job.codes + first * job.factors,
                 job.factors,
                 row_of(job.totals, a) + d,
-                rows_of(own, d, p - d),
+                rows_of(job.more, a * p + d, p - d),
                 out.data,
             )
 
@@ -847,8 +844,16 @@ def index_variances(columns, codes, variances, covariances, int threads=1):
     require(d <= job.more.columns <= p)
     call.read_codes(codes, p - d, job.more.columns - d)
     result = call.result(&job.out, q, job.n)
+    call.result(&job.root, q * d, d)
+    cdef ptrdiff_t a, i, j
+    cdef const double *whole
+    for a in range(q):  # a triangle serves, at half the cost
+        for i in range(d):
+            whole = row_of(job.more, a * p + i)
+            for j in range(d):
+                row_of(job.root, a * d + i)[j] = whole[j] * ((j >= i) + (j > i))
     cdef double work = q * (d + 16) * (d / 2.0 + 8 + 4 * job.factors)
-    call.walk(variances_tile, work, threads, d * padded(d) + project_scratch(d, d))
+    call.walk(variances_tile, work, threads, project_scratch(d, d))
     return result
 
 

@@ -28,7 +28,7 @@ from fsdr._model.settings import Bar, Schedule, settings
 from fsdr._model.wide import search as wide
 from fsdr._model.wide.search import Screening
 
-FIRST_SEED = 1000
+FIRST_SEED = 2000
 
 
 def _no_start(sample, *_):

@@ -97,9 +97,7 @@ def _sum_by_cell(
             cells, range(n_cells), mean, block
         )
     w = block.w[None]
-    totals, _, sums = kernels().level_sums(
-        centre(block.X, mean), cells[:, None], w, w, n_cells, 0
-    )
+    totals, _, sums = kernels().level_sums(centre(block.X, mean), cells[:, None], w, w, n_cells, 0)
     return totals[0], sums[0], np.zeros((n_cells, 0, 0))
 
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backend import kernels
 from .._core.checks import check_count
 from .._core.typing import Array
 from .._data import Dataset
@@ -26,7 +25,6 @@ MAX_REPEATED_ROWS = 2_000  # the observations that stand for a small table of co
 # In standard errors. A pair of rows enters twice, each predicting the other, which doubles the
 # variance that the rows show: this is a one-sided test at about 2%.
 CLEAR_AGREEMENT = 3.0
-PENALTIES = np.logspace(-3, 3, 13)[:, None]
 
 
 def _given_splits(data: Dataset, cv: Any, X: Any, y: Any, groups: Any) -> Iterator[Array]:
@@ -72,27 +70,16 @@ def _counts_rows(data: Dataset) -> bool:
     return design.weight_kind == "counts" and design.weights.are_given and data.whole.units is None
 
 
-def _ridge(Z: Array, targets: Array, w: Array, new: Array) -> Array:
-    """A linear fit's predictions at new rows, with penalties by generalised cross-validation."""
-    n, mean, centre = len(w), w @ Z / len(w), w @ targets / len(w)
-    Z = Z - mean
-    values, vectors = np.linalg.eigh(kernels().gram(Z, Z, w))
-    values, moments = np.maximum(values, 0), vectors.T @ kernels().gram(Z, targets, w)
-    shrink = 1 / (values + PENALTIES)
-    residual = w @ (targets - centre) ** 2 - (shrink * (2 - values * shrink)) @ moments**2
-    risks = residual / np.maximum(n - 1 - shrink @ values, 1e-3)[:, None] ** 2
-    return centre + (new - mean) @ vectors @ (moments * shrink[risks.argmin(axis=0)].T)
-
-
-def _smooth(indices: Array, targets: Array, w: Array, new: Array) -> Array:
-    """A smooth fit's predictions at new indices."""
+def _predicted(indices: Array, targets: Array, w: Array, new: Array, is_linear: bool) -> Array:
+    """A ridge fit's or a smooth fit's predictions at new indices."""
     centre, mean = w @ indices / len(w), w @ targets / len(w)
-    scale = np.sqrt(w @ (indices - centre) ** 2 / len(w)) + 1e-300
+    scale = 1 if is_linear else np.sqrt(w @ (indices - centre) ** 2 / len(w)) + 1e-300
     z = (indices - centre) / scale
-    basis = Basis.curved(z, len(w))
+    basis = Basis.linear(z.shape[1]) if is_linear else Basis.curved(z, len(w))
     start = SeparateSquares.start_for(len(mean), basis)
     link = fit_link(Squares(basis.at(z), (targets - mean).T, w), start).link
-    new = np.clip((new - centre) / scale, z.min(axis=0), z.max(axis=0))
+    new = (new - centre) / scale
+    new = new if is_linear else new.clip(z.min(axis=0), z.max(axis=0))
     return mean + basis.at(new) @ in_own_units(link).T
 
 
@@ -191,8 +178,7 @@ class Folds:
             Z = self.data.whole.Z if bases is None else self.data.whole.Z @ bases[fold]
             predicted = centre = w @ known / len(w)
             if Z.size and len(test.rows):
-                fit = _ridge if bases is None else _smooth
-                predicted = fit(Z[train.rows], known, w, Z[test.rows])
+                predicted = _predicted(Z[train.rows], known, w, Z[test.rows], bases is None)
             errors.append(np.square(targets[test.rows] - predicted).sum(axis=1))
             products.append(((targets[test.rows] - centre) * (predicted - centre)).sum(axis=1))
         return np.concatenate(errors), np.concatenate(products)

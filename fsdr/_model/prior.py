@@ -21,9 +21,6 @@ from .terms.columns import CrossProducts, Posterior
 # The normal's variances, as shares of the largest squared loading.
 _VARIANCES = np.concatenate([[0], 2.5 ** -np.arange(11.0)])
 _RIDGES = 4.0 ** np.arange(-22, 1)  # against the largest eigenvalue of the Hessian
-_DAMPING = 0.7
-_FIRST_SWEEPS = 3
-_LEAST_LEVEL_PRECISION = 1e-4  # so that a level without rows has a posterior
 
 
 @cache
@@ -138,7 +135,7 @@ class Prior:
         for pool in self.pools:
             part = np.s_[:, pool.columns]
             kept[part], spread[part] = _shrinkage(pool, estimate[part], own[part], is_curved)
-        damping = _DAMPING if self.is_learnt else 1
+        damping = settings.prior_damping if self.is_learnt else 1
         precision = self.precision + damping * ((1 / spread - 1) / own - self.precision)
         shift = self.shift + damping * (estimate * (kept / spread - 1) / own - self.shift)
         return Prior(self.pools, precision, shift, True)
@@ -154,13 +151,13 @@ class Prior:
         """From (q, p) loadings to their posterior, with the factors that it was found under."""
         d, largest = hessian.numbers.shape[1], hessian.diagonal.max(axis=1, keepdims=True) + 1e-300
         least = np.repeat(1e-13 * largest, B.shape[1], axis=1)  # a trace, for collinear columns
-        least[:, d + 1 :] += _LEAST_LEVEL_PRECISION
+        least[:, d + 1 :] += settings.least_level_precision
         if not self.pools:
             return self._posterior(B, gradient, hessian, least), self
         # Loadings that pin each other down would otherwise tighten without end.
         slack = np.maximum(1, self.precision / (1e3 * largest))
         prior = Prior(self.pools, self.precision / slack, self.shift / slack, self.is_learnt)
-        sweeps = 1 if self.is_learnt else _FIRST_SWEEPS
+        sweeps = 1 if self.is_learnt else settings.first_sweeps
         if not self.precision.any():
             prior, sweeps = self._first(B, gradient, hessian), 2
         if self.is_learnt and B.shape[1] - d > settings.few_levels:  # the factors then lag a step
@@ -172,9 +169,7 @@ class Prior:
         return prior._posterior(B, gradient, hessian, least), prior
 
 
-def _shrinkage(
-    pool: Pool, estimate: Array, variance: Array, is_curved: bool
-) -> Array:
+def _shrinkage(pool: Pool, estimate: Array, variance: Array, is_curved: bool) -> Array:
     """Under the prior that these estimates suggest, each posterior's mean as a share of its
     estimate, and its variance as a share of the estimate's."""
     squares, p = estimate * estimate, estimate.shape[1]

@@ -1,5 +1,6 @@
 """The model's thresholds, each with its reason. Losses and gains are log-likelihoods.
 
+What defines a basis or a grid, or only bounds memory, stays beside its code.
 `python -m benchmarks.index_model.rules` switches off, in turn, each rule that they govern.
 """
 
@@ -43,6 +44,7 @@ class Settings:
     most_discounted: float = 0.02  # the share of rows that heavy tails may cost
     mistyped_rows: int = 2  # more outlying rows than this are part of the data
     code_gap: float = 5.0  # a repeated value this many ranges from the others is a code, as -999
+    clearly_distinct: float = 1e3  # a column's spread, over what earlier ones leave of it
     # While choices are made, a blur of this many noise variances over the root of n halves a row's
     # weight. Any more, and the test would take the gaps for a direction.
     gap_tolerance: float = 4.0
@@ -52,6 +54,8 @@ class Settings:
 
     limit_share: float = 0.03  # an atom this large at an end of a continuous y is a limit
     largest_tie: float = 0.1  # with a larger atom between the ends, y is discrete
+    ramp_precision: float = 4.0  # on each ramp of g(y), which should bend only on evidence
+    slices: int = 32  # of an ordered y: its few contrasts are smooth on this scale
     most_contrasts: int = 12  # of the classes; a step costs their cube
     search_coefficients: int = 150  # shared among the contrasts at 500 rows, for the same reason
     # Another family is refined if its first fit is within this, which is about what refining gains.
@@ -60,16 +64,23 @@ class Settings:
     # Terms and their priors
 
     leading_bumps: int = 14  # with several indices, the leading one has fine bumps of its own
+    leading_width: float = 0.35  # of those: between the fine bumps of one index and of two
+    candidate_centres: int = 2_000  # rows, which cover the indices as well as more would
+    jitter: float = 1e-3  # keeps the prior of wide, overlapping bumps well conditioned
     many_rows_per_term: int = 25  # with so many, few rows have much leverage on a link
     reluctance: float = 1.5  # the degrees of freedom that bumps need beyond the likelihood's
     # If the finest bumps' penalty is below this they are in use, and finer ones are tried.
     active_strength: float = 30.0
-    zoom: float = 2.0
+    largest_strength: float = 1e6  # a group of terms has dropped out
+    zoom: float = 2.0  # times as many, which cost four times as much
     dense_odds: float = 10.0  # prior weight on no zero loadings, against each degree of sparsity
     own_prior_levels: int = 8  # fewer levels cannot show a prior, and share that of the numbers
     normal_log_odds: float = 6.0  # that a factor's effects are normal, against each other shape
     sparse_rows_per_level: int = 20  # with fewer, a curved link allows no other shape
     few_levels: int = 64  # with more, a step solves for the loadings once and not twice
+    prior_damping: float = 0.7  # correlated loadings' factors swing if they all move at once
+    first_sweeps: int = 3  # of those factors. Later, each step of the directions brings one
+    least_level_precision: float = 1e-4  # so that a level without rows has a posterior
     high_leverage: float = 2.0  # times the mean: past it, a row's indices are restrained
 
     # Judging
@@ -103,6 +114,12 @@ class Settings:
     raced_terms: int = 60  # of a link in the race, which need only rank the starts
     raced_rows_per_column: int = 30  # with fewer, even the race must shrink the loadings
     same_optimum: float = 0.9  # the least cosine between two fits that found the same directions
+    pair_rows: int = 2_000  # the one start whose cost is quadratic reads no more
+    peak_rows: int = 2_500  # show any wave that is worth a start
+    scan_work: float = 1e7  # multiply-adds for the scan of the periodogram: about a step's
+    peaks: int = 32  # that are climbed, since the scan seldom lands on the highest
+    peak_rounds: int = 10  # of that climb, each of at most a radian
+    screened_columns: int = 10  # among more, nearly all pairs of rows are equally far apart
 
     # Steps
 
@@ -141,6 +158,9 @@ class Settings:
     margin: float = 0.05  # of a range: how far beyond it a trend is followed
     curved_caution: float = 10.0  # a curve may bend away beyond the rows, where a line would not
     largest_scale_score: float = 6.0  # bounds one row's pull on the scale
+    unit_folds: int = 10  # where rows are not independent: each fit keeps most of the units
+    scaling_rounds: int = 2  # bring the shares of many classes within their sampling error
+    scale_steps: int = 4  # of Fisher scoring, each of which moves the log scale by up to one
 
     # Wide tables. Scores are squared z-scores of shrunk loadings
 
@@ -149,14 +169,26 @@ class Settings:
     unscreened_columns: int = 50  # so few are fitted better all at once, if they can be whitened
     new_columns: int = 20  # that a pass adds, besides those that stand out
     explored_columns: int = 10  # that a search for a curve or a direction gets of each kind
-    screening_rounds: int = 6
+    screening_rounds: int = 6  # each is some passes, and few columns stand out after the third
     active_score: float = 0.3  # above it, a column stays in the working table
     used_score: float = 1.2  # and above this, it is allowed for in the others' scores
     # A column has a prior of its own if its correlation with one in use beats the luckiest by this
     # z-score, and is at least this large, because rare flags beat it by meeting once.
     related_margin: float = 0.6
     least_correlation: float = 0.2
+    score_clip: float = 4.0  # deviations, beyond which a cell adds no more to a score
+    far_cell: float = 8.0  # deviations, beyond which a cell plays no part in its column's scale
+    quartile_rows: int = 15  # give the scale of a column that such cells dominate
+    frequency: float = 3.5  # of a wave, which goes with those of 2 to 5 radians a deviation
+    controls: int = 8  # combinations of the columns in use that are allowed for, at a pass each
+    leading_columns: int = 12  # in use, whose correlation with the others is scored likewise
+    paired_columns: int = 300  # among which every product is scored, at their square's cost
+    second_share: float = 0.5  # of the say, for a residual that is not the mean's
+    distinct_inflation: float = 1e3  # past this variance inflation, a column adds no choice
+    near_copy: float = 1e-4  # a column stays out if earlier ones leave less of its variance
+    few_cells: int = 3  # rows with no more cells than this that are not zero repeat by chance
     leading_share: float = 0.25  # of an index's variance, from which its ridge fits lead
+    ridge_patience: int = 3  # steps without a gain, since the leading components may be idle
     ridge_stages: int = 4  # of such a fit, each sparser than the last
     sharpening: float = 1.5  # a loading's power in the next stage's variance: 1 leads to the lasso
     stage_noise: float = 6.0  # stages that differ by less are both worth a say

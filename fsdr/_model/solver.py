@@ -18,8 +18,6 @@ from .settings import settings
 from .terms.bumps import FIRST_STRENGTHS
 from .terms.products import normal_sums
 
-LARGEST_STRENGTH = 1e6  # a group of terms has dropped out
-
 
 class Quadratic(NamedTuple):
     """The loss of some rows about a link's coefficients. Those of two tiles add."""
@@ -116,6 +114,22 @@ class Solution(NamedTuple):
         return self.loss + k * charge(self.df / k, self.n)
 
 
+def function_step(
+    link: Link, j: int, hessian: Array, gradient: Array, coef: Array
+) -> tuple[Array, Array, Array, float]:
+    """The fields of a `Step` for one function alone. Any terms after its basis's are adjusted for,
+    under whatever prior the gradient and the Hessian include."""
+    basis, size = link.basis, len(coef)
+    roughness, strengths = basis.roughness, link.strengths[j].take(basis.group)
+    if size > (m := len(basis)):
+        roughness, strengths = np.zeros((size, size)), np.concatenate([strengths, coef[m:] * 0])
+        roughness[:m, :m] = basis.roughness
+    (change,), *rest = kernels().penalised_step(
+        hessian, gradient[None], coef[None], roughness, strengths
+    )
+    return change, *rest
+
+
 def newton_step(link: Link, quadratic: Quadratic) -> Step:
     """To the minimum of the quadratic, under the link's penalties."""
     (k, m), roughness, solve = link.coef.shape, link.basis.roughness, kernels().penalised_step
@@ -131,17 +145,11 @@ def newton_step(link: Link, quadratic: Quadratic) -> Step:
         )
         return Step(change, [root], df[None].repeat(k, axis=0), decrement)
     steps = [
-        solve(
-            hessian[j % len(hessian)],
-            gradient[j, None],
-            link.coef[j, None],
-            roughness,
-            strengths[j],
-        )
+        function_step(link, j, hessian[j % len(hessian)], gradient[j], link.coef[j])
         for j in range(k)
     ]
     changes, roots, dfs, decrements = zip(*steps, strict=True)
-    return Step(np.concatenate(changes), list(roots), np.array(dfs), sum(decrements))
+    return Step(np.array(changes), list(roots), np.array(dfs), sum(decrements))
 
 
 @cache
@@ -158,7 +166,7 @@ def relearn(link: Link, df: Array, is_final: bool = False) -> tuple[Link, Array]
     df, size = _averaging(family.sharing) @ both
     evidence = np.maximum(df, 1e-9)
     evidence[:, 2:] += settings.reluctance * np.minimum(evidence[:, 2:], 1)
-    strengths = np.minimum(evidence / (size + 1e-12), LARGEST_STRENGTH)
+    strengths = np.minimum(evidence / (size + 1e-12), settings.largest_strength)
     np.maximum(strengths, family.least_strengths[is_final], out=strengths)
     strengths[:, 0] = FIRST_STRENGTHS[0]
     if not is_final:  # the leading slope never drops out, or a faint direction could not move

@@ -212,7 +212,9 @@ def classes(rng, n, k, count):
     """The arguments of `softmax`, and each row's class."""
     contrasts, y = rng.standard_normal((count, k)), rng.integers(count, size=n)
     later, earlier = np.tril_indices(k)
-    powers = np.vstack([np.ones(count), contrasts.T, (contrasts[:, later] * contrasts[:, earlier]).T])
+    powers = np.vstack(
+        [np.ones(count), contrasts.T, (contrasts[:, later] * contrasts[:, earlier]).T]
+    )
     return (rng.standard_normal((k, n)), contrasts[y].T, contrasts, rng.random(count), powers), y
 
 
@@ -369,7 +371,10 @@ def many_rows():
         ("project", (X, others[0], others.T)),
         ("leverages", (X, others)),
         ("gram", (batch := X.reshape(47, 149, 45), batch, w.reshape(47, 149))),
-        ("index_variances", (X[:, :2], codes, others[:3], np.array([(others.T @ others)[:, :7]] * 3))),
+        (
+            "index_variances",
+            (X[:, :2], codes, others[:3], np.array([(others.T @ others)[:, :7]] * 3)),
+        ),
         ("softmax", classes(rng, n, 3, 9)[0]),
         ("link_terms", (z, *basis, X.T[:3])),
         ("linear_values", (X[:, :2], codes, others)),

@@ -7,10 +7,9 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.special import ndtri
 
-from ..._backend import kernels
 from ..._core.typing import Array
 from ..settings import settings
-from ..solver import relearn
+from ..solver import function_step, relearn
 from ..terms.bumps import FIRST_STRENGTHS, Basis
 from ..terms.products import linear_values, normal_sums
 from .base import Derivatives, Family, Link, Refit, charge
@@ -19,7 +18,6 @@ from .noise import NOISES, NORMAL, Censoring, Student
 from .targets import Ranks, Targets
 
 _RAMPS, _LAST_KNOT = 11, 2.6  # across the normal scores
-_RAMP_PRECISION = 4.0  # of the prior on each ramp's height, where g(y) has variance one
 _UNCENSORED = Censoring(np.empty(0, np.intp), np.empty(0))
 
 
@@ -90,11 +88,7 @@ class LocationScale(Family):
         own_gradient, own_hessian = self._height_sums(y, w, rate)
         gradient[0, m:] -= own_gradient
         hessian[m:, m:] += own_hessian
-        roughness, strengths = np.zeros(hessian.shape), np.zeros(len(coef))
-        roughness[:m, :m], strengths[:m] = link.basis.roughness, link.strengths[0, link.basis.group]
-        (step,), root, df, _ = kernels().penalised_step(
-            hessian, gradient, coef[None], roughness, strengths
-        )
+        step, root, df, _ = function_step(link, 0, hessian, gradient[0], coef)
         if (fall := (step[m:] @ y.rates / rate).max()) > 0.8:  # g must keep rising
             step -= (1 - 0.8 / fall) * np.linalg.solve(root[m:, m:].T, step[m:]) @ root[m:]
         moved = _function(both, step)
@@ -122,9 +116,9 @@ class LocationScale(Family):
                 terms, working, information[1:] if root is None else None, w
             )
             if root is None:
-                penalty = basis.roughness, link.strengths[1, basis.group]
-                _, root, df, _ = kernels().penalised_step(hessian[0], gradient, gradient, *penalty)
-            coef = root @ gradient[0] @ root
+                coef, root, df, _ = function_step(link, 1, hessian[0], gradient[0], 0 * gradient[0])
+            else:
+                coef = root @ gradient[0] @ root
             log_scale = _in_range(_function(terms, coef))
         return coef, df, log_scale
 
@@ -263,7 +257,7 @@ class Transformation(LocationScale):
         return Encoded(terms, rates, 1.0 * (side == 0), censoring, own_loss)
 
     def _height_sums(self, y: Encoded, w: Array, rate: Array) -> tuple[Array, Array]:
-        roots, prior = np.sqrt(w), np.full(len(self.heights), _RAMP_PRECISION)
+        roots, prior = np.sqrt(w), np.full(len(self.heights), settings.ramp_precision)
         shares = y.rates * (roots * y.is_exact / rate)
         gradient, hessian = shares @ roots, shares @ shares.T
         prior[0] = 1e-6

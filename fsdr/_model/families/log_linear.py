@@ -16,8 +16,6 @@ from ..terms.products import normal_sums, softmax
 from .base import Derivatives, Family, Link, Refit
 from .targets import Ranks, orthonormalising, rank_features
 
-_SLICES = 32
-
 
 @dataclass(frozen=True)
 class LogLinear(Family):
@@ -70,7 +68,9 @@ class LogLinear(Family):
         """One step of reweighted least squares, since a logit far from zero hardly matters."""
         _, score, information = self.derivatives(values, y)
         working = score + np.einsum("kln,ln->kn", information[pair_positions(len(values))], values)
-        return solve(start, Quadratic(w.sum(), 0.0, *normal_sums(terms, working, information, w))).link
+        return solve(
+            start, Quadratic(w.sum(), 0.0, *normal_sums(terms, working, information, w))
+        ).link
 
     def refit(self, link: Link, z: Array, y: Any, w: Array) -> Refit:
         tile = Tile(link.basis.at(z), y, w)
@@ -91,7 +91,7 @@ class SlicedLogLinear(LogLinear):
 
     @classmethod
     def of(cls, ranks: Ranks, is_discrete: bool) -> "SlicedLogLinear":
-        cuts = np.floor(_SLICES * np.arcsin(2 * ranks(ranks.levels) - 1) / np.pi)
+        cuts = np.floor(settings.slices * np.arcsin(2 * ranks(ranks.levels) - 1) / np.pi)
         ends = np.append(np.flatnonzero(np.diff(cuts)), len(cuts) - 1)
         slices = ends.searchsorted(np.arange(len(cuts)))
         shares = np.bincount(slices, ranks.shares)

@@ -10,17 +10,17 @@ from ..._core.typing import Array
 from ..._data.reading.response import Labels
 from ..._data.sources.table import block_rows
 from .. import IndexModel
+from ..families.base import Link
 from ..families.log_linear import LogLinear
 from ..families.targets import class_scores
 from ..settings import settings
-from ..solver import fit_link, loo_shifts
+from ..solver import Quadratic, Streamed, fit_link, loo_shifts
+from ..terms.bumps import Basis
 from .choice import Ridge, choose
 from .likelihood import Fitted, best_link, fitted, on_all_rows, tile_for
 from .surface import Distribution, Surface, averaged
 from .training import Training
 
-FACTOR_PRECISION = 1.0  # of the prior, around 1, on the factor that sharpens a ridge's logits
-SCALING_ROUNDS = 2
 LEAST_LOGIT = -200.0  # so that no class is impossible
 
 
@@ -75,26 +75,28 @@ def _sharpened(found: Fitted, ridge: Ridge) -> Fitted:
     rows, link = found.rows, found.link.family.start(found.rows.basis(0))
     slopes = np.linalg.lstsq(link.basis.at(rows.held_out), ridge.held_out, rcond=None)[0].T
     (k, m), tile = slopes.shape, tile_for(link, rows.z, rows.sample.y, rows.sample.w)
-    moves = np.vstack([slopes.ravel(), np.eye(k * m)[::m]])  # the factor, then each intercept
-    change, prior = np.zeros(k + 1), np.diag([FACTOR_PRECISION] + [1e-3] * k)
-    for _ in range(settings.link_steps):
-        link = link.with_coef(slopes + (change @ moves).reshape(k, m))
-        quadratic = tile.quadratic(link)
-        pull = moves @ quadratic.gradient.ravel() - prior @ change
-        step = np.linalg.solve(moves @ quadratic.matrix @ moves.T + prior, pull)
-        if step @ pull < 1e-4:
-            break
-        change += step / max(1, 2 * np.abs(step).max())
-    if not found.link.basis.is_linear and found.loss < quadratic.loss - settings.least_gain:
+    moves = np.vstack([np.eye(k * m)[::m], slopes.ravel()])  # each intercept, then the factor
+
+    def moved(changes: Link) -> Link:
+        return link.with_coef(slopes + (changes.coef @ moves).reshape(k, m))
+
+    def quadratic_of(changes: Link) -> Quadratic:
+        whole = tile.quadratic(moved(changes))
+        gradient, hessian = moves @ whole.gradient.ravel(), moves @ whole.matrix @ moves.T
+        return whole._replace(gradient=gradient[None], hessian=hessian[None])
+
+    basis = replace(Basis.linear(k), group=np.arange(k + 1) // k)
+    changes = fit_link(Streamed(quadratic_of), LogLinear(np.ones((1, 1)), np.zeros(1)).start(basis))
+    if not found.link.basis.is_linear and found.loss < changes.loss - settings.least_gain:
         return found
-    return Fitted(rows, found.solution._replace(link=link), quadratic.loss + 1)
+    return Fitted(rows, found.solution._replace(link=moved(changes.link)), changes.loss + 1)
 
 
 def _with_own_intercepts(found: Fitted, family: LogLinear) -> Fitted:
     """Give each of many classes its share, which a few contrasts cannot, by iterative scaling."""
     rows, sample = found.rows, found.rows.sample
     totals = np.bincount(sample.y, sample.w)
-    for _ in range(SCALING_ROUNDS):
+    for _ in range(settings.scaling_rounds):
         surface = Surface.of(found.link.basis, found.link.coef, rows.box)
         blocks = Classes(surface, family.contrasts.T, family.log_shares).blocks(rows.z, None)
         expected = sum(sample.w[part] @ probabilities for part, probabilities in blocks)

@@ -14,7 +14,6 @@ from ..terms.products import gram
 from .mean import Mean
 from .surface import Surface, averaged
 
-SCALE_STEPS = 4
 ABSOLUTE_NORMAL = 2 / np.pi  # the squared mean of a standard normal's size
 
 
@@ -42,7 +41,7 @@ def fit_spread(mean: Mean) -> Spread:
     terms, level, fitted = basis.at(rows.z), np.log(w @ sizes / w.sum()), np.zeros(sizes.shape)
     link, hessian = SeparateSquares.start_for(len(level), basis), gram(terms, terms, w)[None]
     link = replace(link, strengths=40 * link.strengths)
-    for _ in range(SCALE_STEPS):  # Fisher scoring, as for gamma noise
+    for _ in range(settings.scale_steps):  # Fisher scoring, as for gamma noise
         variance = np.exp(2 * (level + fitted))
         score = np.minimum(sizes / np.sqrt(variance + blur) - 1, settings.largest_scale_score)
         tile = Squares(terms, (fitted + score * variance / (variance + blur)).T, w)

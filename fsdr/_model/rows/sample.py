@@ -20,8 +20,6 @@ from ..terms.products import gram, leverages, project
 from .outliers import Bounds, Outlying
 from .reading import Layout, Reading
 
-CLEARLY_DISTINCT = 1e3  # a column's spread, over what earlier columns leave of it
-
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -203,7 +201,7 @@ def _bulk_whitening(data: Dataset, X: Array, w: Array) -> Whitening:
     if data.rank < np.count_nonzero(everything.scale):
         # A row that dwarfs the rest in several columns makes those columns look collinear.
         bulk = Whitening.of(moments.mean, covariance, data.tolerance)
-        distinct = bulk.kept[bulk.inflation() < CLEARLY_DISTINCT**2]
+        distinct = bulk.kept[bulk.inflation() < settings.clearly_distinct**2]
         masked = np.setdiff1d(distinct, everything.kept)
         if len(distinct) > data.rank and (everything.scale > 1e3 * bulk.scale)[masked].any():
             name = data.encoding.formed_names[masked[0]]

@@ -9,12 +9,7 @@ from ..._backend import kernels
 from ..._candidates.fourier.pairs import Slab, single_slab_matrix
 from ..._core.typing import Array
 from ..rows.sample import Sample
-
-PAIR_ROWS = 2_000  # the one start whose cost is quadratic reads no more
-PEAK_ROWS = 2_500
-SCREENED_COLUMNS = 10
-PEAKS, PEAK_ROUNDS = 32, 10
-SCAN_WORK = 1e7  # multiply-adds for the scan of the periodogram
+from ..settings import settings
 
 
 def _random_directions(Z: Array, count: int) -> Array:
@@ -37,8 +32,8 @@ def _periodogram(Z: Array, frequencies: Array, values: Array) -> Array:
 
 def _pair_matrix(Z: Array, T: Array, w: Array) -> Array:
     """Zhu and Zeng's FC matrix, with a centred kernel on y."""
-    Z, s = Z[:PAIR_ROWS], min(0.1, 1 / Z.shape[1])
-    cloud = Z * np.sqrt(s), w[:PAIR_ROWS], T[:PAIR_ROWS]
+    Z, s = Z[: settings.pair_rows], min(0.1, 1 / Z.shape[1])
+    cloud = Z * np.sqrt(s), w[: settings.pair_rows], T[: settings.pair_rows]
     return single_slab_matrix(Slab(cloud, Z, Z.shape[1], None), s)
 
 
@@ -46,7 +41,7 @@ def _screened_matrix(sample: Sample, T: Array) -> Array:
     """The FC matrix of the few columns that y depends on most, for a very wide table."""
     Z, w, columns = sample.Z, sample.w, _unit_columns(sample)
     power = sum(_periodogram(Z, frequency * columns, T * w[:, None]) for frequency in (0.7, 1.5))
-    span = np.linalg.qr(columns[np.argsort(power)[-SCREENED_COLUMNS:]].T)[0]
+    span = np.linalg.qr(columns[np.argsort(power)[-settings.screened_columns :]].T)[0]
     return span @ _pair_matrix(Z @ span, T, w) @ span.T
 
 
@@ -55,24 +50,30 @@ def _peak_matrix(sample: Sample, t: Array) -> Array:
 
     It scans along each column and at random, then climbs from the best frequencies.
     """
-    Z, t, w = sample.Z[:PEAK_ROWS], t[:PEAK_ROWS], sample.w[:PEAK_ROWS]
+    Z, t, w = (
+        sample.Z[: settings.peak_rows],
+        t[: settings.peak_rows],
+        sample.w[: settings.peak_rows],
+    )
     n, rank = Z.shape
     # A taper widens the peaks, at the price of some rows.
     taper = w * np.exp(-3.5 / max(rank, 10) * np.einsum("ij,ij->i", Z, Z))
     tapered = taper * (t - taper @ t / taper.sum())
-    tries = int(max(500, SCAN_WORK / (n + 100) / (rank + 10)) if rank > 2 else 200)
+    tries = int(max(500, settings.scan_work / (n + 100) / (rank + 10)) if rank > 2 else 200)
     along_columns = (np.arange(1, 12, 1.5)[:, None, None] * _unit_columns(sample)).reshape(-1, rank)
     at_random = _random_directions(Z, tries) * np.sqrt(np.linspace(1, 7**2, tries))[:, None]
     frequencies = np.concatenate([along_columns, at_random])
-    frequencies = frequencies[_periodogram(Z, frequencies, tapered[:, None]).argsort()[-PEAKS:]]
+    frequencies = frequencies[
+        _periodogram(Z, frequencies, tapered[:, None]).argsort()[-settings.peaks :]
+    ]
     values = np.column_stack([np.ones(n), Z]) * (w * t)[:, None]
-    for _ in range(PEAK_ROUNDS):
-        real, imaginary = kernels().wave_sums(Z, frequencies, values).reshape(2, PEAKS, -1)
+    for _ in range(settings.peak_rounds):
+        real, imaginary = kernels().wave_sums(Z, frequencies, values).reshape(2, settings.peaks, -1)
         power = real[:, :1] ** 2 + imaginary[:, :1] ** 2 + 1e-300
         uphill = (imaginary[:, :1] * real[:, 1:] - real[:, :1] * imaginary[:, 1:]) / power
         frequencies += uphill / np.sqrt(np.maximum(1, (uphill * uphill).sum(axis=1)))[:, None]
     # On a dummy or a count, frequencies that differ by a whole turn a step are the same wave.
-    gaps = np.diff(np.sort(sample.X[:PEAK_ROWS].T))
+    gaps = np.diff(np.sort(sample.X[: settings.peak_rows].T))
     turn = 2 * np.pi / gaps.min(axis=1, where=gaps > 0, initial=10.0)
     frequencies -= (
         np.round(frequencies @ sample.reading.matrix.T / turn) * turn
@@ -87,7 +88,7 @@ def _leading(matrix: Array) -> Array:
 def smooth_starts(sample: Sample, T: Array) -> list[Array]:
     """Orthonormal bases of the whole space, each with its most promising directions first."""
     matrices = [_pair_matrix(sample.Z, T, sample.w)]
-    if sample.rank > 2 * SCREENED_COLUMNS:
+    if sample.rank > 2 * settings.screened_columns:
         matrices.append(_screened_matrix(sample, T))
     return list(map(_leading, matrices))
 

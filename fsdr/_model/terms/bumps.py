@@ -20,9 +20,6 @@ _SCALES = {
     2: ((3.5, 8), (1.25, 18), (0.52, 42)),
     3: ((3.5, 14), (1.6, 26), (0.9, 30)),
 }
-_LEADING_WIDTH = 0.35  # of the bumps along the leading index alone
-_CANDIDATE_CENTRES = 2_000
-_JITTER = 1e-3  # keeps the prior of wide, overlapping bumps well conditioned
 # The groups of terms: constant, linear, coarse, medium, the leading index's, and fine.
 FIRST_STRENGTHS = np.array([1e-6, 1e-3, 0.02, 0.3, 2.0, 2.0])
 
@@ -72,7 +69,7 @@ class Basis:
         growth *= zoom
         more, many = int(more * min(1, growth)), int(many * growth)
         fine /= max(1, growth) ** (1 / q)
-        t = _squash(z[:_CANDIDATE_CENTRES])
+        t = _squash(z[: settings.candidate_centres])
         joint = _centres(t * detail, max(few, more, many)) / detail
         groups = [
             (joint[:few], (detail / coarse) ** 2),
@@ -83,7 +80,7 @@ class Basis:
         if q > 1:
             leading = np.eye(q)[0]
             along = _centres(t[:, :1], int(settings.leading_bumps * growth)) * leading
-            groups[2] = along, leading * (max(1, growth) / _LEADING_WIDTH) ** 2
+            groups[2] = along, leading * (max(1, growth) / settings.leading_width) ** 2
         sizes = [1, q] + [len(centres) for centres, _ in groups]
         centres = np.concatenate([np.zeros((1 + q, q))] + [centres for centres, _ in groups])
         precisions = np.array([np.zeros(q)] * 2 + [precision for _, precision in groups])
@@ -104,7 +101,7 @@ class Basis:
         roughness *= self.group == self.group[:, None]
         plain = 1 + self.centres.shape[1]
         roughness[:plain, :plain] = np.eye(plain)
-        roughness.flat[:: len(self) + 1] += _JITTER
+        roughness.flat[:: len(self) + 1] += settings.jitter
         return roughness
 
     @cached_property

@@ -38,7 +38,9 @@ class CrossProducts(NamedTuple):
         if not levels:
             return (rows @ self.numbers)[:, 0]
         d = self.numbers.shape[1]
-        of_levels = rows[..., d:] * self.totals[:, None] + rows[..., :dense] @ self.cross.swapaxes(1, 2)
+        of_levels = rows[..., d:] * self.totals[:, None] + rows[..., :dense] @ self.cross.swapaxes(
+            1, 2
+        )
         product = np.concatenate([rows[..., :d] @ self.numbers, of_levels], axis=2)
         product[..., :dense] += rows[..., d:] @ self.cross
         return product[:, 0]

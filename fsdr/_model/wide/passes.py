@@ -11,28 +11,25 @@ from ..._core.typing import Array
 from ..._data import Block, Dataset
 from ..._data.reading import sparse
 from ..._data.sources.table import BLOCK_CELLS
+from ..settings import settings
 
 HELD_CELLS = 1 << 22  # a table up to this size is read once, and its features are kept
-CLIP = 4.0  # deviations, beyond which a cell adds no more to a score
-FAR = 8.0  # deviations, beyond which a cell plays no part in its column's scale
-FREQUENCY = 3.5  # of a wave, which goes with those of 2 to 5 radians a deviation
-QUARTILE_ROWS = 15  # give the scale of a column that such cells dominate
 
 Feature = Callable[[Array], Array]  # of a standardised cell
 
 
 def clipped(z: Array) -> Array:
-    return z.clip(-CLIP, CLIP)
+    return z.clip(-settings.score_clip, settings.score_clip)
 
 
 def folded(z: Array) -> Array:
     """What a symmetric link depends on."""
     z = z * z
-    return np.minimum(z, CLIP**2 / 2, out=z)
+    return np.minimum(z, settings.score_clip**2 / 2, out=z)
 
 
 def _wave(phase: float, z: Array) -> Array:
-    return np.cos(FREQUENCY * z + np.float32(phase))
+    return np.cos(settings.frequency * z + np.float32(phase))
 
 
 WAVES = partial(_wave, 0.0), partial(_wave, np.pi / 2)
@@ -161,12 +158,14 @@ class Passes:
 
     def _bulk(self) -> tuple[Array, Array]:
         """Centres and inverse scales that a mistyped cell has not distorted."""
-        reach = min(FAR, 0.8 * len(self._w) ** 0.5)
+        reach = min(settings.far_cell, 0.8 * len(self._w) ** 0.5)
         (near,) = self._means([partial(_near_square, reach)])
         suspects = np.flatnonzero((near < 0.25) & (self.inverse_scale > 0))
         centre, inverse = self.mean.copy(), self.inverse_scale.copy()
         if len(suspects):
-            is_read = np.isin(np.arange(len(self._index)), self._positions[:QUARTILE_ROWS])
+            is_read = np.isin(
+                np.arange(len(self._index)), self._positions[: settings.quartile_rows]
+            )
             cells = np.concatenate(self._sum(partial(_take_few, suspects, is_read)))
             cells.sort(axis=0)
             low, middle, high = cells[np.arange(1, 4) * len(cells) // 4]

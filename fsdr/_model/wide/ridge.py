@@ -15,7 +15,6 @@ from .passes import Passes
 # A fold's fit loses the rows that it leaves out, but each fold takes vectors as long as X's sides.
 FOLDS, FOLD_CELLS = (5, 10, 20), 1 << 19
 MOST_STEPS = 40
-PATIENCE = 3  # steps that may pass without a gain, since the leading components may be idle
 _PENALTIES = 2.0 ** np.arange(-30, 4)  # against the largest eigenvalue
 
 
@@ -84,7 +83,10 @@ def _fit_folds(
             tridiagonal[:, m - 1, m - 2] = lengths
         path, held_out, gain = _averaged(tridiagonal[:, :m, :m], images[:, :m], target, w, folds, n)
         gains.append(gain)
-        if m >= PATIENCE and gain < max(gains[: m - PATIENCE + 1]) + 0.5 + 0.002 * gain:
+        if (
+            m >= settings.ridge_patience
+            and gain < max(gains[: m - settings.ridge_patience + 1]) + 0.5 + 0.002 * gain
+        ):
             break
         vectors = orthogonalised(vectors, m + 1)
         lengths, least = np.linalg.norm(vectors, axis=1), 1e-10 * tridiagonal.max()

@@ -3,13 +3,11 @@
 import numpy as np
 
 from ..._core.typing import Array
+from ..settings import settings
 from .passes import WAVES, Passes, clipped, folded, unit_rows
 from .working import Working
 
-CONTROLS = 8  # combinations of the columns in use, whose share of the others is allowed for
-PAIRED_COLUMNS, PAIRED_CELLS = 300, 1 << 21  # among which every product is scored
-SECOND_SHARE = 0.5  # of the say, for a residual that is not the mean's
-LEADING = 12  # columns in use whose correlation with the others is scored
+PAIRED_CELLS = 1 << 21  # of the columns among which every product is scored
 
 
 def best(scores: Array, count: int) -> Array:
@@ -26,11 +24,11 @@ def conditional_scores(
     of the table; and its largest correlation with the first of those, other than itself."""
     sample, chosen = table.sample, table.chosen
     shares, indices = sample.w / sample.n, sample.X @ B
-    leading = used[:LEADING]
+    leading = used[: settings.leading_columns]
     known = np.column_stack([3 * indices, sample.X[:, used]])  # the indices lead
     values, axes = np.linalg.eigh((known.T * shares) @ known)
     axes = (axes / np.sqrt(np.abs(values) + 1e-300))[:, values > 1e-6 * values[-1]]
-    controls = (known @ axes[:, -CONTROLS:]).T
+    controls = (known @ axes[:, -settings.controls :]).T
     vectors = unit_rows(vectors - vectors @ controls.T @ (controls * shares))
     jobs = np.concatenate([vectors, controls * shares, clipped(sample.X[:, leading].T) * shares])
     (sums,) = passes.scores((clipped, jobs))
@@ -51,9 +49,9 @@ def paired_columns(passes: Passes, vectors: Array, count: int) -> Array:
 
     One that matters through a product shows in its square too, so only the best are multiplied.
     """
-    vectors = vectors * np.array([[1], [SECOND_SHARE**0.5]])[: len(vectors)]
+    vectors = vectors * np.array([[1], [settings.second_share**0.5]])[: len(vectors)]
     even = np.square(passes.scores((folded, vectors))[0]).sum(axis=0)
-    leading = best(even, max(min(PAIRED_CELLS // vectors.shape[1], PAIRED_COLUMNS), count))
+    leading = best(even, max(min(PAIRED_CELLS // vectors.shape[1], settings.paired_columns), count))
     cells, even = passes.standardized(leading), even[leading]
     products = np.square(cells.T * vectors[:, None].astype(np.float32) @ cells).sum(axis=0)
     np.fill_diagonal(products, 0)

@@ -25,9 +25,6 @@ from .passes import Passes
 from .ridge import Ridge
 
 LEAST_ROWS = 6
-DISTINCT_INFLATION = 1e3  # a column's variance over what earlier ones leave, if it is to count
-NEAR_COPY = 1e-4  # a column stays out if those before it leave less of its variance than this
-FEW_CELLS = 3  # rows with no more cells than this that are not zero repeat by chance
 
 
 def is_screened(data: Dataset) -> bool:
@@ -41,7 +38,8 @@ def is_screened(data: Dataset) -> bool:
         return data.is_wide
     # A smooth spectrum has many columns, but few that differ from those before them.
     return (
-        int((data.whitening.inflation() < DISTINCT_INFLATION).sum()) > settings.unscreened_columns
+        int((data.whitening.inflation() < settings.distinct_inflation).sum())
+        > settings.unscreened_columns
     )
 
 
@@ -57,7 +55,7 @@ def _outline(whitening: Whitening, rows: Rows) -> list[Rows]:
         z = X - whitening.mean
         z *= inverse
         distance = np.einsum("ij,ij->i", z, z)
-    is_common = (X != 0).sum(axis=1) <= FEW_CELLS
+    is_common = (X != 0).sum(axis=1) <= settings.few_cells
     codes = (value_codes(X, 1) >> np.uint64(12)) + is_common * rows.index
     outline = np.column_stack([codes, distance.round(5)])
     return [Rows(outline, rows.y.copy(), rows.w.copy(), rows.index, rows.groups)]
@@ -151,7 +149,7 @@ def working_table(
         w = w * discount
         outlying += Outlying.of(np.unique(base.block.index[base.positions[discount < 1]]))
     moments = Moments.of(X, w)
-    whole = Whitening.of(moments.mean, moments.scatter / moments.total, NEAR_COPY)
+    whole = Whitening.of(moments.mean, moments.scatter / moments.total, settings.near_copy)
     kept, k, of_y = whole.kept, len(chosen), base.reading.bounds
     columns, scale = np.arange(len(kept)), whole.scale[kept]
     chosen, ridges = chosen[kept[kept < k]], [ridges[j - k] for j in kept[kept >= k]]
