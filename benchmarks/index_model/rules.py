@@ -19,6 +19,7 @@ import fsdr
 from benchmarks.index_model.accuracy import geometric_mean
 from benchmarks.models import rule_cases, suite
 from benchmarks.timing import print_table
+from fsdr._model import directions
 from fsdr._model.predict import classes, numbers
 from fsdr._model.predict.choice import Ridge
 from fsdr._model.predict.training import Training
@@ -64,6 +65,13 @@ SEARCH = {
     "floors and ceilings": (settings, {"limit_share": 1}),
     "restrain high leverage": (settings, {"high_leverage": np.inf}),
     "start at the periodogram's peaks": (in_sample, {"peak_start": _no_start}),
+    "a fixed scale for the indices": (directions, {"_with_fixed_scale": lambda hessian, *_: hessian}),
+    "directions that overlap": (directions, {"_overlap": lambda *_: 1}),
+    "no gain from the shifts": (directions, {"_without_leak": lambda sample, fit: fit}),
+    "steps that stall": (settings, {"stall": -np.inf}),
+    "reluctant bumps": (settings, {"reluctance": 0}),
+    "zero for harmful noise": (InSample, {"without_harmful_noise": lambda _, fit, data: fit.B}),
+    "Fisher's gain": (in_sample, {"_fisher_loss": lambda sample, fit: fit.loss}),
     "start from screened columns": (starts, {"_screened_matrix": _no_start}),
 }
 WIDE = {

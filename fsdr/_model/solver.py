@@ -214,7 +214,7 @@ def _penalty(link: Link) -> float:
 
 
 def fit_link(rows: Rows, link: Link, is_final: bool = True) -> Solution:
-    """Newton steps from `link`, which also update the penalties: a final fit's, once they are short.
+    """Newton steps from `link`, each of which also updates the penalties.
 
     A search stops at the first short one, since its next step will bring another.
     """
@@ -235,11 +235,10 @@ def fit_link(rows: Rows, link: Link, is_final: bool = True) -> Solution:
             if (value := rows.loss(trial) + _penalty(trial)) <= objective - length * decrement / 20:
                 link, objective = trial, value
                 break
-        if is_near or link is start or not is_final:
-            link, earlier = relearn(link, found.step.df, is_final)[0], found.df
-            if (is_near and not is_final) or link.coef is start.coef:
-                break
-            objective = rows.loss(link) + _penalty(link)
+        link, earlier = relearn(link, found.step.df, is_final)[0], found.df
+        if (is_near and not is_final) or link.coef is start.coef:
+            break
+        objective = rows.loss(link) + _penalty(link)
     return found._replace(link=link, loss=rows.loss(link))
 
 
