@@ -65,7 +65,10 @@ SEARCH = {
     "floors and ceilings": (settings, {"limit_share": 1}),
     "restrain high leverage": (settings, {"high_leverage": np.inf}),
     "start at the periodogram's peaks": (in_sample, {"peak_start": _no_start}),
-    "a fixed scale for the indices": (directions, {"_with_fixed_scale": lambda hessian, *_: hessian}),
+    "a fixed scale for the indices": (
+        directions,
+        {"_with_fixed_scale": lambda hessian, *_: hessian},
+    ),
     "directions that overlap": (directions, {"_overlap": lambda *_: 1}),
     "no gain from the shifts": (directions, {"_without_leak": lambda sample, fit: fit}),
     "steps that stall": (settings, {"stall": -np.inf}),

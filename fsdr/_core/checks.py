@@ -29,6 +29,12 @@ def check_positive(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be positive and finite; got {value}.")
 
 
+def check_probability(name: str, value: Any, example: float) -> None:
+    check_positive(name, value)
+    if value >= 1:
+        raise ValueError(f"{name} must be below 1, such as {example}; got {value}.")
+
+
 def check_seed(random_state: Any) -> int:
     """An integer seed, fresh if `random_state` is None, or drawn from it if it is a generator."""
     if random_state is None:

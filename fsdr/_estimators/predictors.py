@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from .._core import threads
-from .._core.checks import check_positive
+from .._core.checks import check_probability
 from .._core.progress import Progress
 from .._core.typing import Array
 from .._data import Dataset, InputMatrix, Source, Table
@@ -221,9 +221,7 @@ class FourierRegressor(FourierPredictor):
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Any:
         """An (n, 2) array of central intervals, each of which holds y with this probability."""
-        check_positive("level", level)
-        if level >= 1:
-            raise ValueError(f"level must be below 1, such as 0.9 for 90%; got {level}.")
+        check_probability("level", level, 0.9)
         return self.predict_quantiles(X, [(1 - level) / 2, (1 + level) / 2])
 
     def log_likelihood(self, X: Any, y: Any) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from .._core.checks import check_count, check_positive, check_seed
+from .._core.checks import check_count, check_probability, check_seed
 from .._core.progress import Progress, track
 from .._core.reports import Report, TableCells
 from .._core.typing import Array
@@ -238,9 +238,7 @@ def bootstrap(
     True
     """
     check_resamples(n_resamples)
-    check_positive("confidence_level", confidence_level)
-    if confidence_level >= 1:
-        raise ValueError(f"confidence_level must be below 1, such as 0.95; got {confidence_level}.")
+    check_probability("confidence_level", confidence_level, 0.95)
     if max_components is not None:
         check_count("max_components", max_components)
     seed = check_seed(random_state)

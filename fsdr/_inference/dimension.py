@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from .._core.checks import check_choice, check_count, check_positive, check_seed
+from .._core.checks import check_choice, check_count, check_probability, check_seed
 from .._core.progress import Progress, track
 from .._core.reports import Report, TableCells
 from .._core.typing import Array
@@ -147,10 +147,8 @@ class DimensionRules:
             )
         self._check_predictors("asymptotic test")
         statistic = tests.statistic * (design.effective_n / self.data.n)
-        pvalues, shown = (
-            chdtrc(tests.df, np.maximum(statistic, 0) / tests.inflation),
-            slice(self.most),
-        )
+        pvalues = chdtrc(tests.df, np.maximum(statistic, 0) / tests.inflation)
+        shown = slice(self.most)
         return self._sequence(
             "asymptotic", pvalues[shown], statistic=statistic[shown], df=tests.df[shown]
         )
@@ -338,9 +336,7 @@ def select_dimension(
     2
     """
     check_resamples(n_resamples)
-    check_positive("alpha", alpha)
-    if alpha >= 1:
-        raise ValueError(f"alpha must be below 1, such as 0.05; got {alpha}.")
+    check_probability("alpha", alpha, 0.05)
     if max_components is not None:
         check_count("max_components", max_components)
     if cv is not None:

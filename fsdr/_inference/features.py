@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.checks import check_positive, check_seed
+from .._core.checks import check_probability, check_seed
 from .._core.progress import Progress, track
 from .._core.reports import Report, TableCells
 from .._core.typing import Array
@@ -27,9 +27,7 @@ MOST_UNTESTED = 10  # rows without a test that are still printed
 class _Group(NamedTuple):
     name: str
     columns: list[int]  # as asked for
-    tested: tuple[
-        int, ...
-    ]  # with every column that is collinear with one of them; none if not tested
+    tested: tuple[int, ...]  # with all that are collinear with them; none if not tested
 
 
 class _Test(NamedTuple):
@@ -319,9 +317,7 @@ def select_features(
     >>> sorted(fsdr.select_features(fsdr.FourierSDR(), X, y, alpha=0.01).path)
     ['x4', 'x5']
     """
-    check_positive("alpha", alpha)
-    if alpha >= 1:
-        raise ValueError(f"alpha must be below 1; got {alpha}.")
+    check_probability("alpha", alpha, 0.05)
     given = X, y, sample_weight, groups
     with _tester(estimator, given, feature_groups, random_state, n_jobs) as (data, test, groups):
         left = list(dict.fromkeys(group.tested for group in groups if group.tested))

@@ -133,10 +133,8 @@ def _with_fixed_scale(
 ) -> CrossProducts:
     """The link absorbs the indices' scale. So where only rows near z = 0 are informative, as
     between two classes, the prior must not find that scale loose and shrink all the loadings."""
-    span, lacking = (
-        span[: hessian.numbers.shape[1]],
-        weights.sum(axis=1)[:, None] - weights @ (z * z),
-    )
+    span = span[: hessian.numbers.shape[1]]
+    lacking = weights.sum(axis=1)[:, None] - weights @ (z * z)
     return hessian._replace(
         numbers=hessian.numbers + span * np.maximum(lacking, 0)[:, None] @ span.T
     )
@@ -174,7 +172,7 @@ class InMemory(NamedTuple):
         df, shift, variance = np.full(q, p - q), None, None
         if self.holds_out:
             variance = columns.variances(posterior)
-            df, shift = _held_out(fit, z, variance, score - weights * moves, weights)
+            df, shift = held_out(fit, z, variance, score - weights * moves, weights)
 
         cost, information = self._hidden_cost(fit, index, df, last), index.pairs.sum(axis=2)
         judged = Fit(
@@ -225,7 +223,7 @@ class InMemory(NamedTuple):
         return max(total - paid, 0) / max(1 - total / self.sample.n, 0.2)
 
 
-def _held_out(
+def held_out(
     fit: Fit, z: Array, variance: Array, score: Array, weights: Array
 ) -> tuple[Array, Array]:
     """The directions' degrees of freedom, and each row's shift, from its score after the step.

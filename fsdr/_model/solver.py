@@ -190,12 +190,8 @@ def solve(link: Link, quadratic: Quadratic, rounds: int = 1, is_final: bool = Fa
         step = newton_step(link, quadratic)
         family, coef = link.family, link.coef + step.change
         if quadratic.scatter is None:
-            loss = (
-                quadratic.loss
-                - step.decrement / 2
-                + _penalty(link)
-                - _penalty(link.with_coef(coef))
-            )
+            objective = quadratic.loss + _penalty(link) - step.decrement / 2
+            loss = objective - _penalty(link.with_coef(coef))
         else:
             left = (quadratic.scatter - quadratic.gradient @ coef.T) / quadratic.n
             family, whitening = family.with_noise(left)

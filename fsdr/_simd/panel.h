@@ -20,6 +20,13 @@ INLINE double *row_of(matrix m, ptrdiff_t i) { return m.data + i * m.stride; }
 INLINE int vectors_for(ptrdiff_t lanes) { return (least(PANEL, lanes) + LANES - 1) / LANES; }
 INLINE double *lanes_of(line *l) { return (double *)l; }
 
+/* Take lines from the front of the scratch. */
+INLINE line *take(double **scratch, ptrdiff_t count) {
+    line *lines = (line *)*scratch;
+    *scratch += count * PANEL;
+    return lines;
+}
+
 /* The first `count` numbers, or PANEL if there are more, times `scale`; the rest are zero. */
 INLINE void load_line(line *to, const double *from, double scale, ptrdiff_t count) {
     EACH_VECTOR(v) {

@@ -98,10 +98,8 @@ class _Pairs:
         for slab in self.slabs:
             others = kernel.cloud(slab.Z, kernel.response(slab), None)[0]
             terms = values(slab) * (_factors(kernel, slab)[:, column] * slab.w / self.n)
-            flat, product = (
-                terms.reshape(-1, len(slab)).T,
-                np.zeros((len(block), terms[..., 0].size)),
-            )
+            flat = terms.reshape(-1, len(slab)).T
+            product = np.zeros((len(block), terms[..., 0].size))
             for code in np.unique(block.y) if kernel.within_classes else [None]:
                 i, j = (slice(None) if code is None else y == code for y in (block.y, slab.y))
                 product[i] = kernels().pair_product(

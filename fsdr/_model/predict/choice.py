@@ -74,10 +74,8 @@ def choose(
         return model, best
     assert model.fit.df is not None
     head_start = settings.ridge_head_start(model.fit.df.sum())
-    bar, incumbent = (
-        best.loss + (head_start if searched.q else -settings.ridge_head_start.constant),
-        ridge(rows),
-    )
+    bar = best.loss + (head_start if searched.q else -settings.ridge_head_start.constant)
+    incumbent = ridge(rows)
     fit = incumbent.reduced(model.fit, most)
     if not fit or incumbent.loss > bar + (
         settings.hopeless_share * abs(best.loss) if searched.q else 0

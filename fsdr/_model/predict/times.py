@@ -38,10 +38,8 @@ class Times(Distribution):
         if covariance is not None:
             # The mean over a row's gaps is found in each half of a period, and has a constant
             # hazard within it.
-            rows, ends = (
-                covariance.any(axis=(1, 2)),
-                np.unique(np.minimum(self.edges, self.passed[-1])),
-            )
+            rows = covariance.any(axis=(1, 2))
+            ends = np.unique(np.minimum(self.edges, self.passed[-1]))
             knots = np.union1d(ends, (ends[1:] + ends[:-1]) / 2)
             known = averaged(partial(self._survival, knots), z[rows], covariance[rows])
             shares = np.clip((passed - knots[:-1, None]) / np.diff(knots)[:, None], 0, 1)

@@ -92,10 +92,8 @@ class Training:
         if len(coef) > most:
             axes = np.linalg.eigh(gram(X, X, w))[1][:, -most:]
             X, coef = X @ axes, coef @ axes
-        box, B = (
-            np.outer([-np.inf, np.inf], np.ones(X.shape[1])),
-            self.sample.reading.loadings(coef),
-        )
+        box = np.outer([-np.inf, np.inf], np.ones(X.shape[1]))
+        B = self.sample.reading.loadings(coef)
         return replace(self.undiscounted(), B=self.sample.centred(B), held_out=X, box=box)
 
     def on_all_rows(self) -> "Training":

@@ -220,10 +220,8 @@ def _bulk_whitening(data: Dataset, X: Array, w: Array) -> Whitening:
         whitening = Whitening.of(moments.mean[kept], own)
     matrix = np.zeros((len(covariance), whitening.rank))
     matrix[kept] = whitening.matrix
-    root, scale = (
-        covariance @ matrix,
-        np.sqrt(np.abs(covariance.diagonal())) * (everything.scale > 0),
-    )
+    root = covariance @ matrix
+    scale = np.sqrt(np.abs(covariance.diagonal())) * (everything.scale > 0)
     root[kept], scale[kept] = whitening.root, whitening.scale
     return replace(
         whitening,

@@ -13,7 +13,7 @@ from ..._core.progress import Advance
 from ..._core.typing import Array
 from ..._data import Block, Dataset
 from ..._data.reading.rows import value_codes, with_codes
-from ..directions import Fit, Step, curved_means, descend, residualised
+from ..directions import Fit, Step, curved_means, descend, held_out, residualised
 from ..families.base import Link
 from ..rows.outliers import Outlying
 from ..rows.reading import ModelRows, Reading
@@ -75,11 +75,9 @@ class _Pass:
             rng = np.random.default_rng(block.index[0])
             spread = rng.multinomial(block.w.round().astype(np.int64), [1 / BUCKETS] * BUCKETS)
             taken, buckets = np.nonzero(spread)
-            residuals, z, w = (
-                residuals[:, taken],
-                z[taken],
-                (w / block.w)[taken] * spread[taken, buckets],
-            )
+            residuals = residuals[:, taken]
+            z = z[taken]
+            w = (w / block.w)[taken] * spread[taken, buckets]
             rows = rows._replace(X=rows.X[taken], columns=rows.columns.take(taken), w=w)
         return ResidualSums.of(residuals, reading, rows, z, self.span, buckets)
 
@@ -164,13 +162,11 @@ class AllRows:
         if sample.columns.codes is None:
             return fit
         weight = min(self._data.n * sample.reading.evidence / self._data.n_rows, 1)
-        tile = Tile(link.basis.at(fit.indices(sample)), sample.encoded(link.family), sample.w)
-        index = link.along_indices(tile.terms, tile.derivatives(link), np.full(len(tile.w), weight))
+        tile = Tile(link.basis.at(z := fit.indices(sample)), sample.encoded(link.family), sample.w)
+        index = link.along_indices(tile.terms, tile.derivatives(link), np.full(len(z), weight))
         variance = sample.columns.variances(self._posteriors[fit])
-        shift = (
-            variance * index.score / np.maximum(1 - (variance * index.information).sum(axis=0), 0.2)
-        )
-        return replace(fit, loo_shift=shift.T.clip(-settings.largest_shift, settings.largest_shift))
+        shift = held_out(fit, z, variance, index.score, index.information)[1]
+        return replace(fit, loo_shift=shift.T)
 
     def adopt(self, fit: Fit) -> Fit:
         is_settled = (

@@ -94,9 +94,8 @@ def _one_more(moves: Moves, fit: Fit, evidence: Evidence) -> tuple[Fit, Fit, flo
     larger = moves.extend(fit, evidence, _target(fit))
     fit, surplus = _contested(moves, fit, larger, evidence.pvalue)
     if surplus <= 0 and evidence.pvalue < settings.certain_level:
-        larger = moves.improve(
-            larger, _target(fit)
-        )  # the smaller fit's link has had many more steps
+        # The smaller fit's link has had many more steps.
+        larger = moves.improve(larger, _target(fit))
         fit, surplus = _contested(moves, fit, larger, evidence.pvalue)
     return fit, larger, surplus
 

@@ -70,10 +70,8 @@ def _grams(left: Array, right: Array, w: Array | None, owner: Array, count: int 
 def _level_sums(columns: Columns, values: Array, w: Array, buckets: Array) -> Array:
     """The weight (1, buckets, levels) and the weighted (c, n) values, in each level and bucket."""
     assert columns.codes is not None
-    cells, size = (
-        columns.codes + (buckets % FEW_BUCKETS * columns.n_levels)[:, None],
-        FEW_BUCKETS * columns.n_levels,
-    )
+    cells = columns.codes + (buckets % FEW_BUCKETS * columns.n_levels)[:, None]
+    size = FEW_BUCKETS * columns.n_levels
     found = (level_sums(values.T, each[:, None], w[None], w[None], size, 0) for each in cells.T)
     sums = sum(np.vstack([totals, mixed[0].T]) for _, totals, mixed in found)
     return np.reshape(sums, (-1, FEW_BUCKETS, columns.n_levels))
@@ -156,11 +154,9 @@ class ResidualSums(NamedTuple):
         return [bank.swapaxes(0, 1) for bank in (sums[:1], sums[1:]) if bank.size]
 
     def evidence(self, reading: Reading) -> Evidence:
-        (r, count, d, _), (q, rank), p = (
-            self.products.shape,
-            self.crossed.shape[2:],
-            len(reading.root),
-        )
+        r, count, d, _ = self.products.shape
+        q, rank = self.crossed.shape[2:]
+        p = len(reading.root)
         scale, width = 1 / np.sqrt(self.squares + 1e-300), self.plain.shape[2]
         means, totals = self.means / self.means[0], self.plain[:, :, :1] * scale[:, None]
         plain = self.plain * scale[:, None] - totals * means[:width]

@@ -50,11 +50,9 @@ def _peak_matrix(sample: Sample, t: Array) -> Array:
 
     It scans along each column and at random, then climbs from the best frequencies.
     """
-    Z, t, w = (
-        sample.Z[: settings.peak_rows],
-        t[: settings.peak_rows],
-        sample.w[: settings.peak_rows],
-    )
+    Z = sample.Z[: settings.peak_rows]
+    t = t[: settings.peak_rows]
+    w = sample.w[: settings.peak_rows]
     n, rank = Z.shape
     # A taper widens the peaks, at the price of some rows.
     taper = w * np.exp(-3.5 / max(rank, 10) * np.einsum("ij,ij->i", Z, Z))

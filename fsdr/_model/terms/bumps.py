@@ -141,12 +141,8 @@ class Basis:
             return leverages(terms, root)
         outer = np.flatnonzero(self.is_outer(terms))
         exact = leverages(terms[outer], root)
-        variances = (
-            max(df - exact @ weights[outer], 0)
-            / max(n - len(outer), 1)
-            * 2
-            / (weights + weights.mean())
-        )
+        leverage = max(df - exact @ weights[outer], 0) / max(n - len(outer), 1)
+        variances = 2 * leverage / (weights + weights.mean())
         variances[outer] = exact
         return variances
 

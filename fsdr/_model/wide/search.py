@@ -179,10 +179,8 @@ class Screening:
         for a, ridge in enumerate(ridges):
             fitted[:, a] += ridge.held_out if ridge else 0
         beyond_chance = (np.sqrt(2 * self._chance_gain) + settings.related_margin) / sample.n**0.5
-        active, related = (
-            self._active(fit),
-            kinship > max(beyond_chance, settings.least_correlation),
-        )
+        active = self._active(fit)
+        related = kinship > max(beyond_chance, settings.least_correlation)
         scores[active] = 0
         new = best(scores, settings.new_columns + min(int(stands_out.sum()), 2 * len(active)))
         kin = best(kinship * related, (settings.new_columns + len(active)) // 2)
