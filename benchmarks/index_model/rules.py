@@ -20,7 +20,7 @@ from benchmarks.index_model.accuracy import geometric_mean
 from benchmarks.models import rule_cases, suite
 from benchmarks.timing import print_table
 from fsdr._model import directions
-from fsdr._model.predict import classes, numbers
+from fsdr._model.predict import classes
 from fsdr._model.predict.choice import Ridge
 from fsdr._model.predict.training import Training
 from fsdr._model.search import in_sample, starts
@@ -29,7 +29,7 @@ from fsdr._model.settings import Bar, Schedule, settings
 from fsdr._model.wide import search as wide
 from fsdr._model.wide.search import Screening
 
-FIRST_SEED = 2000
+FIRST_SEED = 3000
 
 
 def _no_start(sample, *_):
@@ -92,10 +92,6 @@ PREDICTION = {
     "an intercept for each class": (classes, {"_with_own_intercepts": lambda found, family: found}),
     "weights that follow the scale": (settings, {"tempering": 1e9}),
     "finer final bumps": (settings, {"final_zoom": 1}),
-    "bumps along the bends": (
-        numbers,
-        {"_bends": lambda mean: (np.eye(mean.rows.q), mean.rows.angles)},
-    ),
     "outlying rows at full weight": (Training, {"undiscounted": lambda self: self}),
     "lines that go on": (Training, {"unclamped": lambda self: self}),
     "curves that level off": (settings, {"curved_caution": 1}),

@@ -33,6 +33,12 @@ def _some_rare(rng, n=400, p=40):
     return X
 
 
+def _mistyped(rng):
+    X = rng.standard_normal((300, 12))
+    X[np.arange(4), np.arange(8, 12)] = 1e6
+    return X
+
+
 def _skewed(rng):
     return rng.exponential(size=(3_000, 5))
 
@@ -90,6 +96,13 @@ SEARCH = {
     "rare columns": _case(_some_rare, lambda u, v, e: u + v * v + e / 10, 2),
     "rare columns, noise": _case(partial(_some_rare, p=80), lambda e: e, 0),
     "rare flags, noise": _case(_flags(400, 60, 0.015), lambda e: e, 0),
+    "shared flags, noise": _case(
+        lambda rng: rng.standard_normal((5000, 12)) + rng.standard_normal((5000, 1)) > 1.4,
+        lambda e: e,
+        0,
+    ),
+    "a floor and a ceiling": _case(_normal(500, 6), lambda u, e: np.clip(u + e / 2, -0.3, 1), 1),
+    "mistyped idle cells": _case(_mistyped, lambda u, e: u + e / 2, 1),
     "spectra": _case(_spectra, lambda u, v, e: u + v * v / 4 + e / 20, 2, dense=True),
     "faint bands": _faint_bands,
     "steep": _case(_skewed, lambda u, v, e: np.sin(3 * u) * np.sign(v) + e / 100, 2, dense=True),
