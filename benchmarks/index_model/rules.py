@@ -82,7 +82,6 @@ WIDE = {
     "sparser ridge fits": (settings, {"ridge_stages": 1}),
     "a ridge for the spread": (Screening, {"_residual_ridges": lambda *_: []}),
     "scores given the columns in use": (settings, {"used_score": np.inf}),
-    "a wide prior on chosen columns": (settings, {"least_chosen_width": 0}),
     "columns that oscillate": (wide, {"oscillating_columns": lambda *_: np.empty(0, int)}),
     "columns in products": (wide, {"paired_columns": lambda *_: np.empty(0, int)}),
 }

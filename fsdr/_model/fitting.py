@@ -62,10 +62,8 @@ def _rejects_independence(moves: InSample, fit: Fit) -> bool:
     clear = least_gain(fit, is_tested=False) + max(np.log(len(fit.B) / 10), 0)
     if fit.loss < -clear and moves.is_independent:
         # Among very many levels a search can be luckier still, so the test must not be against it.
-        return (
-            not moves.sample.reading.layout.n_uncommon
-            or moves.evidence(None).pvalue < settings.search_level
-        )
+        is_at_risk = moves.sample.reading.layout.has_many_levels
+        return not is_at_risk or moves.evidence(None).pvalue < settings.search_level
     if fit.loss > settings.harmful_loss:
         return False
     # On a dozen rows, random signs are too few to show even a near-perfect line.

@@ -182,7 +182,6 @@ def _shrinkage(pool: Pool, estimate: Array, variance: Array, is_curved: bool) ->
         weights, odds = _level_candidates(p, is_normal)
     if pool.n_candidates:
         typical = 1 / (1 / variance).mean(axis=1, keepdims=True)
-        widths[:, 1:] = np.maximum(widths[:, 1:], settings.least_chosen_width * typical)
         odds = odds + pool.evidence(p, weights, 1 + widths / typical)
     shares = kernels().shrinkage(squares, variance, widths, weights, odds)
     # The mean's floor matches the spread's, or the held-out indices would be mostly their shifts.

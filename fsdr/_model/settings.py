@@ -75,6 +75,7 @@ class Settings:
     zoom: float = 2.0  # times as many, which cost four times as much
     dense_odds: float = 10.0  # prior weight on no zero loadings, against each degree of sparsity
     own_prior_levels: int = 8  # fewer levels cannot show a prior, and share that of the numbers
+    dummy_pairs: float = 10.0  # if chance would put this many flags together, none shows a factor
     normal_log_odds: float = 6.0  # that a factor's effects are normal, against each other shape
     sparse_rows_per_level: int = 20  # with fewer, a curved link allows no other shape
     few_levels: int = 64  # with more, a step solves for the loadings once and not twice
@@ -193,9 +194,6 @@ class Settings:
     sharpening: float = 1.5  # a loading's power in the next stage's variance: 1 leads to the lasso
     stage_noise: float = 6.0  # stages that differ by less are both worth a say
     ridge_gain: float = 2.0  # with less, a ridge fit would add more noise than signal
-    # Of a chosen column's prior, in sampling variances. Under a narrower one the lucky columns
-    # would all count alike, while the unlucky ones that make up for them are missing.
-    least_chosen_width: float = 4.0
 
 
 settings = Settings()

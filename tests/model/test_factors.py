@@ -45,6 +45,14 @@ def test_an_idle_factor_costs_little_and_alone_has_no_direction():
     assert sum(fsdr.FourierSDR().fit(X[["postcode"]], y).n_components_ for X, y, _ in samples) <= 3
 
 
+def test_the_dummies_of_many_rare_levels_give_no_direction_in_noise():
+    found = 0
+    for rng in map(np.random.default_rng, range(12)):
+        X = np.column_stack([rng.normal(size=(1000, 2)), np.eye(100)[rng.integers(100, size=1000)]])
+        found += fsdr.FourierSDR().fit(X, rng.normal(size=1000)).n_components_ > 0
+    assert found <= 2
+
+
 def test_a_direction_of_uncommon_levels_alone_is_found():
     X, y, mean = postcodes(2000, 150, size=1)
     effect = mean - X["x0"]

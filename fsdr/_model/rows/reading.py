@@ -1,5 +1,6 @@
 """From the data's blocks to the model's rows, and from the model's loadings back to the data's."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -9,6 +10,7 @@ import numpy as np
 
 from ..._core.typing import Array
 from ..._data import Block, Dataset, Whitening
+from ..._data.encoding.census import MOST_FORMED
 from ..._data.encoding.columns import Encoding
 from ..._data.encoding.moments import centre
 from ..prior import Pool
@@ -28,6 +30,7 @@ class Layout(NamedTuple):
     encoded: Array  # for each loading its encoded column, or -1 if it has none
     starts: Array  # of the constant and of each factor among the levels, and then their number
     pools: tuple[Pool, ...]
+    dummies: tuple[Array, ...] = ()  # the loadings of each large factor that came as flags
 
     @classmethod
     def of(cls, encoding: Encoding, whitening: Whitening, X: Array) -> "Layout":
@@ -47,13 +50,16 @@ class Layout(NamedTuple):
         scale[: len(numbers)] = np.maximum(
             whitening.scale[numbers], is_flag * (high - low)[:, 0] / 2
         )
+        dummies = tuple(_dummy_runs(cells > low, is_flag))
         if not spans:
-            loadings, no_levels = np.arange(len(used)), np.zeros(1, int)
-            return cls(used, scale, loadings, formed[used], no_levels, (Pool(slice(None)),))
+            loadings, starts = np.arange(len(used)), np.zeros(1, int)
+            pools = _pools(len(used), starts, dummies, len(X)) if dummies else (Pool(slice(None)),)
+            return cls(used, scale, loadings, formed[used], starts, pools, dummies)
         encoded = np.concatenate([formed[numbers], [-1], *levels])
         starts, order = np.cumsum([0, 1, *map(len, levels)]), encoded.argsort()
         loadings = order[encoded.searchsorted(formed[used], sorter=order)]
-        return cls(used, scale, loadings, encoded, starts, _pools(len(numbers), starts, len(X)))
+        pools = _pools(len(numbers), starts, dummies, len(X))
+        return cls(used, scale, loadings, encoded, starts, pools, dummies)
 
     @property
     def n_numbers(self) -> int:
@@ -63,6 +69,10 @@ class Layout(NamedTuple):
     def n_uncommon(self) -> int:
         """The levels that have no indicator."""
         return int(np.count_nonzero(self.encoded >= 0)) - len(self.used)
+
+    @property
+    def has_many_levels(self) -> bool:
+        return bool(self.n_uncommon) or sum(map(len, self.dummies)) > MOST_FORMED
 
     def without_rare(self, columns: Columns) -> tuple["Layout", Columns, Array]:
         """For a search on these few rows: each factor's rarest levels join its last one, except in
@@ -76,14 +86,9 @@ class Layout(NamedTuple):
         kept = np.append(np.arange(d), d + np.flatnonzero(is_kept))
         starts = counts[self.starts]
         codes = np.where(is_kept, counts[:-1], (starts[1:] - 1).repeat(np.diff(self.starts)))
-        layout = Layout(
-            self.used,
-            self.scale,
-            kept.searchsorted(self.loadings),
-            self.encoded[kept],
-            starts,
-            _pools(d, starts, len(columns.codes)),
-        )
+        pools = _pools(d, starts, self.dummies, len(columns.codes))
+        loadings, encoded = kept.searchsorted(self.loadings), self.encoded[kept]
+        layout = Layout(self.used, self.scale, loadings, encoded, starts, pools, self.dummies)
         levels = codes.astype(np.intc)[columns.codes]
         return layout, Columns(columns.numbers, levels, int(starts[-1]), int(starts[-2])), kept
 
@@ -97,13 +102,29 @@ class Layout(NamedTuple):
         return Columns(numbers, levels, int(self.starts[-1]), int(self.starts[-2]))
 
 
-def _pools(n_numbers: int, starts: Array, n_rows: int) -> tuple[Pool, ...]:
+def _dummy_runs(is_on: Array, is_flag: Array) -> Iterator[Array]:
+    """Many neighbouring flags of which no row has two, though by chance some would have."""
+    run: list[int] = []
+    taken = np.zeros(is_on.shape[1], bool)
+    for j in [*np.flatnonzero(is_flag).tolist(), None]:
+        if j is None or (taken & is_on[j]).any():
+            expected_pairs = np.count_nonzero(taken) ** 2 / (2 * len(taken))
+            if len(run) > settings.own_prior_levels and expected_pairs > settings.dummy_pairs:
+                yield np.array(run)
+            run, taken = [], np.zeros_like(taken)
+        if j is not None:
+            run.append(j)
+            taken |= is_on[j]
+
+
+def _pools(
+    n_numbers: int, starts: Array, dummies: tuple[Array, ...], n_rows: int
+) -> tuple[Pool, ...]:
     """A prior for each large factor, and one for the numbers and the other factors."""
-    edges = (n_numbers + starts[1:]).tolist()
-    spans = [np.arange(*span) for span in pairwise(edges)]
-    own = [span for span in spans if len(span) > settings.own_prior_levels]
-    small = [span for span in spans if len(span) <= settings.own_prior_levels]
-    shared = np.concatenate([np.arange(n_numbers), *small])
+    spans = [np.arange(*span) for span in pairwise((n_numbers + starts[1:]).tolist())]
+    own = [*dummies, *(span for span in spans if len(span) > settings.own_prior_levels)]
+    shared = np.concatenate([np.arange(n_numbers), *spans])
+    shared = np.setdiff1d(shared, np.concatenate([shared[:0], *own]), assume_unique=True)
     return (Pool(shared),) * bool(len(shared)) + tuple(
         Pool(each, rows_per_level=n_rows / len(each)) for each in own
     )
