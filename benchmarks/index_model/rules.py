@@ -20,7 +20,7 @@ from benchmarks.index_model.accuracy import geometric_mean
 from benchmarks.models import rule_cases, suite
 from benchmarks.timing import print_table
 from fsdr._model import directions
-from fsdr._model.predict import classes
+from fsdr._model.predict import classes, numbers
 from fsdr._model.predict.choice import Ridge
 from fsdr._model.predict.training import Training
 from fsdr._model.search import in_sample, starts
@@ -69,7 +69,6 @@ SEARCH = {
         directions,
         {"_with_fixed_scale": lambda hessian, *_: hessian},
     ),
-    "directions that overlap": (directions, {"_overlap": lambda *_: 1}),
     "no gain from the shifts": (directions, {"_without_leak": lambda sample, fit: fit}),
     "steps that stall": (settings, {"stall": -np.inf}),
     "reluctant bumps": (settings, {"reluctance": 0}),
@@ -91,6 +90,10 @@ PREDICTION = {
     "an intercept for each class": (classes, {"_with_own_intercepts": lambda found, family: found}),
     "weights that follow the scale": (settings, {"tempering": 1e9}),
     "finer final bumps": (settings, {"final_zoom": 1}),
+    "bumps along the bends": (
+        numbers,
+        {"_bends": lambda mean: (np.eye(mean.rows.q), mean.rows.angles)},
+    ),
     "outlying rows at full weight": (Training, {"undiscounted": lambda self: self}),
     "lines that go on": (Training, {"unclamped": lambda self: self}),
     "curves that level off": (settings, {"curved_caution": 1}),

@@ -181,6 +181,9 @@ PREDICTION = {
     "fan": _case(_normal(800, 6), lambda u, v, e: np.sin(2 * u) + np.exp(v) * e / 5, 2),
     "ripples": _case(_normal(4000, 4), lambda u, v, e: np.sin(4 * u) * np.cos(2 * v) + e / 20, 2),
     "bend and line": _case(_normal(1500, 6), lambda u, v, e: 4 * u + np.sin(4 * v) + e / 10, 2),
+    "three responses": _case(
+        _normal(2000, 6), lambda u, v, t, e: np.sin(2 * np.c_[u, v, t]) + e[:, None] / 20, 3
+    ),
     "heavy line": _case(_heavy(1000, 4), lambda u, e: 20 * u + e, 1),
     "heavy curve": _case(_heavy(3000, 4), lambda u, e: np.tanh(8 * u) + u + e / 5, 1),
     "a code for gaps": _coded,

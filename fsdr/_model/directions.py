@@ -140,12 +140,6 @@ def _with_fixed_scale(
     )
 
 
-def _overlap(index: IndexDerivatives, moves: Array) -> float:
-    """The directions step one by one, and may take the same ground by this factor."""
-    joint = np.vdot(np.einsum("abn,bn->an", index.pairs, moves), moves)
-    return max(joint / (np.vdot(index.information * moves, moves) + 1e-300), 1)
-
-
 class InMemory(NamedTuple):
     """The sample's own rows, each of which may be held out."""
 
@@ -166,9 +160,6 @@ class InMemory(NamedTuple):
         posterior, prior = fit.prior.step(fit.B.T, gradient, restrained, is_curved)
 
         change, moves = posterior.step, columns.times(posterior.step.T).T
-        if q > 1:
-            overlap = _overlap(index, moves - change @ span @ z.T)
-            change, moves = change / overlap, moves / overlap
         df, shift, variance = np.full(q, p - q), None, None
         if self.holds_out:
             variance = columns.variances(posterior)

@@ -101,7 +101,7 @@ class Step(NamedTuple):
 
 
 class Solution(NamedTuple):
-    link: Link  # with the penalties that the next step should have
+    link: Link  # with the penalties of any next step
     step: Step  # the last one
     df: float
     loss: float  # of the rows themselves
@@ -224,7 +224,7 @@ def fit_link(rows: Rows, link: Link, is_final: bool = True) -> Solution:
         found = solve(link, rows.quadratic(link), is_final=is_final)
         change, decrement = found.step.change, found.step.decrement
         if is_final and decrement < 0.3 + 0.1 * found.df and _has_settled(found.df, earlier):
-            return found
+            return found._replace(link=link.with_coef(found.link.coef))
         is_near, start = decrement < 5 - 0.03 * objective, link
         for length in 1, 0.4, 0.1, 0.01:
             trial = link.with_coef(link.coef + length * change)

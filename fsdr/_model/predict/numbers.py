@@ -92,23 +92,33 @@ def _zoom(mean: Mean, rows: Training, standardize: Standardizer) -> float:
     return settings.final_zoom if finer.loss < usual.loss - settings.least_gain else 1
 
 
-def _refined(spread: Spread, standardize: Standardizer, model: IndexModel) -> Spread:
-    """Fit one column again: on all the rows, under weights that follow the scale, and with finer
-    bumps if it needs them."""
-    mean, rows = spread.mean, spread.mean.rows
+def _bends(mean: Mean) -> tuple[Array, Array]:
+    """The axes along which the mean's slope varies most, and a width for the bumps along each."""
+    slopes = mean.link.with_coef(mean.coef).slopes(mean.basis.at(mean.rows.z))
+    turn, bends, _ = np.linalg.svd(np.atleast_2d(np.cov(slopes, aweights=mean.rows.sample.w)))
+    return turn, (bends + 1e-12) ** -0.5
+
+
+def _refined(spread: Spread, standardize: Standardizer, model: IndexModel) -> tuple[Spread, Any]:
+    """Fit one column again: on all the rows, under weights that follow the scale, and with bumps
+    that are finest where the mean bends most. Also the turn to the axes of those bumps."""
+    mean, log_scale, rows, turn = spread.mean, spread.log_scale, spread.mean.rows, None
     if mean.basis.is_linear and rows.sample.is_complete:
-        return spread
-    standardize = standardize.following(spread.log_scale, rows)
+        return spread, turn
+    if not mean.basis.is_linear:
+        turn, angles = _bends(mean)
+        rows, log_scale = rows.turned(turn, angles), log_scale._replace(turn=turn.T)
+    standardize = standardize.following(log_scale, rows)
     if mean.basis.is_linear:  # all the rows may show a curve that the sample does not
         basis = rows.basis(not model.link.basis.is_linear)
     else:
         basis = rows.basis(_zoom(mean, rows, standardize))
-    return fit_spread(fit_mean(rows.on_all_rows(), standardize, basis, mean))
+    return fit_spread(fit_mean(rows.on_all_rows(), standardize, basis, mean)), turn
 
 
 def _finished(first: Spread, standardize: Standardizer, model: IndexModel) -> tuple[Any, ...]:
     """One column's surfaces, noise, and limits of the mean, and whether each limit is an atom."""
-    mean, log_scale, noise, _ = _refined(first, standardize, model)
+    (mean, log_scale, noise, _), turn = _refined(first, standardize, model)
     rows = first.mean.rows
     y, w = standardize(rows.z, rows.sample.y, rows.unbounded.w)
     ends = np.array([y.min(axis=0), y.max(axis=0)])
@@ -119,7 +129,8 @@ def _finished(first: Spread, standardize: Standardizer, model: IndexModel) -> tu
         left * (1 if mean.basis.is_linear else settings.curved_caution), settings.margin, 1
     )
     location = Surface.of(mean.basis, mean.coef, widened(mean.rows.box, margin - settings.margin))
-    return location, log_scale, noise, np.where(is_atom, ends, widened(y, margin)), is_atom
+    surfaces = (each._replace(turn=turn) for each in (location, log_scale))
+    return *surfaces, noise, np.where(is_atom, ends, widened(y, margin)), is_atom
 
 
 def _linked(rows: Training, standardize: Standardizer) -> Spread:

@@ -23,7 +23,7 @@ class Surface(NamedTuple):
     coef: Array  # (m, k)
     low: Array
     high: Array
-    turn: Array | None = None  # from the indices to the axes of the rest, in models of format 2
+    turn: Array | None = None  # from the indices to the axes that the rest is given on
 
     @classmethod
     def of(cls, basis: Basis, coef: Array, box: Array) -> "Surface":

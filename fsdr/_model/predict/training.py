@@ -72,6 +72,10 @@ class Training:
         box = widened(z[self.sample.w > self.unbounded.w / 2])
         return replace(self, B=fit.B @ axes, held_out=z, box=box, angles=fit.angles[:q])
 
+    def turned(self, turn: Array, angles: Array) -> "Training":
+        B, held_out, box = self.B @ turn, self.held_out @ turn, widened(self.z @ turn)
+        return replace(self, B=B, held_out=held_out, box=box, angles=angles)
+
     def undiscounted(self) -> "Training":
         """With the outlying rows at their full weight."""
         return replace(self, sample=self.unbounded)
