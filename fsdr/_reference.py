@@ -237,21 +237,33 @@ def posterior(
     Returns the solutions, the inverses' diagonals, and their columns up to the last factor's.
     """
     (q, p), d, dense = gradient.shape, numbers.shape[1], cross.shape[2]
-    diagonal = np.hstack([numbers.diagonal(0, 1, 2), totals]) + precision
-    diagonal[:, :d] *= 1 + 1e-12  # against rounding. More would blunt nearly collinear columns
-    diagonal[:, d:] *= 1 + 1e-10  # each factor repeats the constant
-    lower = np.zeros((q, p, dense))
-    lower[:, :d, :d], lower[:, d:] = numbers / 2, cross
-    head, border = lower[:, :dense] + lower[:, :dense].swapaxes(1, 2), lower[:, dense:]
-    head.reshape(q, -1)[:, :: dense + 1] = diagonal[:, :dense]
-    slopes = border / -diagonal[:, dense:, None]
-    root = inverse_root(head + gram(slopes, border))
-    within, pull = gram(root, root), gradient[:, None, :dense] + gradient[:, None, dense:] @ slopes
-    across, step = slopes @ within, gram(root, root @ pull.swapaxes(1, 2))
-    own = np.einsum("alh,alh->al", across, slopes) + 1 / diagonal[:, dense:]
+    head, border = np.zeros((q, dense, dense)), cross[:, dense - d :]
+    head[:, d:] = cross[:, : dense - d]
+    head = head + head.swapaxes(1, 2)
+    head[:, :d, :d] = numbers
+    # Against rounding: more would blunt nearly collinear numbers, but factors repeat the constant.
+    diagonal, levels = (
+        head.reshape(q, -1)[:, :: dense + 1],
+        (totals + precision[:, d:]) * (1 + 1e-10),
+    )
+    diagonal[:, :d] = (diagonal[:, :d] + precision[:, :d]) * (1 + 1e-12)
+    diagonal[:, d:], last, pull = (
+        levels[:, : dense - d],
+        levels[:, dense - d :],
+        gradient[:, :dense],
+    )
+    if p > dense:
+        slopes = border / -last[..., None]
+        head += gram(slopes, border)
+        pull = pull + (gradient[:, None, dense:] @ slopes)[:, 0]
+    root = inverse_root(head)
+    within, step = gram(root, root), gram(root, root @ pull[..., None])
+    if p == dense:
+        return step[..., 0], within.diagonal(0, 1, 2).copy(), within
+    across = slopes @ within
     return (
-        np.hstack([step[..., 0], (slopes @ step)[..., 0] + (gradient / diagonal)[:, dense:]]),
-        np.hstack([within.diagonal(0, 1, 2), own]),
+        np.hstack([step[..., 0], (slopes @ step)[..., 0] + gradient[:, dense:] / last]),
+        np.hstack([within.diagonal(0, 1, 2), np.einsum("alh,alh->al", across, slopes) + 1 / last]),
         np.hstack([within, across]),
     )
 
@@ -419,5 +431,17 @@ def inverse_root(symmetric: Array) -> Array:
     root = np.linalg.cholesky(symmetric)
     if not np.isfinite(root).all():
         raise np.linalg.LinAlgError("Matrix is not positive definite")
-    # LU leaves an upper triangle alone, so the inverse of the transpose is exactly triangular.
-    return np.linalg.inv(root.swapaxes(-1, -2)).swapaxes(-1, -2).copy()
+    _invert_triangle(root)
+    return root
+
+
+def _invert_triangle(lower: Array) -> None:
+    """In place, and by halves, as NumPy's inverse does not know that half the cells are zero."""
+    if (half := lower.shape[-1] // 2) < 16:
+        # LU leaves an upper triangle alone, so the inverse of the transpose is exactly triangular.
+        lower[...] = np.linalg.inv(lower.swapaxes(-1, -2)).swapaxes(-1, -2)
+        return
+    first, last = lower[..., :half, :half], lower[..., half:, half:]
+    _invert_triangle(first)
+    _invert_triangle(last)
+    lower[..., half:, :half] = -last @ lower[..., half:, :half] @ first

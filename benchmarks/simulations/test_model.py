@@ -89,3 +89,12 @@ def test_no_link_reads_noise_from_the_held_out_indices_of_flags():
         gains.append(-model.dimension_criterion_.min())
     assert max(gains) < 50
     assert np.count_nonzero(gains) <= stats.binom.ppf(0.99, 200, 0.035)
+
+
+def test_passes_improve_on_the_sample_under_a_link_that_nearly_separates_the_slices():
+    def error(n, seed):
+        X, y, basis = suite.sample("signlog", "heavy", seed, n)
+        return suite.error(FourierSDR(2).fit(X, y).components_, basis)
+
+    few, many = (np.mean([error(n, seed) for seed in range(8)]) for n in (16_000, 200_000))
+    assert many < few / 2

@@ -56,6 +56,7 @@ class Settings:
     largest_tie: float = 0.1  # with a larger atom between the ends, y is discrete
     ramp_precision: float = 4.0  # on each ramp of g(y), which should bend only on evidence
     slices: int = 32  # of an ordered y: its few contrasts are smooth on this scale
+    surprise: float = 3.0  # a sample has too few rows that a link fits this much worse than none
     most_contrasts: int = 12  # of the classes; a step costs their cube
     search_coefficients: int = 150  # shared among the contrasts at 500 rows, for the same reason
     # Another family is refined if its first fit is within this, which is about what refining gains.
@@ -68,6 +69,8 @@ class Settings:
     candidate_centres: int = 2_000  # rows, which cover the indices as well as more would
     jitter: float = 1e-3  # keeps the prior of wide, overlapping bumps well conditioned
     many_rows_per_term: int = 25  # with so many, few rows have much leverage on a link
+    leverage_reach: float = 1.8  # those that do are among the outer tenth, if they are normal
+    sample_reach: float = 4.0  # in the outer fiftieth, a sample has too few rows for a Hessian
     reluctance: float = 1.5  # the degrees of freedom that bumps need beyond the likelihood's
     # If the finest bumps' penalty is below this they are in use, and finer ones are tried.
     active_strength: float = 30.0

@@ -62,10 +62,14 @@ class Tile:
         gradient, hessian = normal_sums(self.terms, score, information, self.w)
         return Quadratic(self.w.sum(), self.loss(link), gradient, hessian if with_hessian else None)
 
-    def hessian(self, link: Link, rows: Array) -> Array:
-        """Of some of the rows, for a step whose length will not be checked."""
-        _, score, information = link.family.cautious(self.derivatives(link))
-        return normal_sums(self.terms[rows], score[:0, rows], information[:, rows], self.w[rows])[1]
+    def hessian(self, link: Link, of_tails: bool) -> Array:
+        """For a step whose length will not be checked: of the rows that a sample has too few of,
+        since they lie far out or surprise the link; or else of the other rows."""
+        derivatives, family = self.derivatives(link), link.family
+        is_outer = link.basis.is_outer(self.terms, settings.sample_reach)
+        rows = np.flatnonzero((is_outer | (derivatives.loss > settings.surprise)) == of_tails)
+        _, score, information = family.cautious(Derivatives(*(x[..., rows] for x in derivatives)))
+        return normal_sums(self.terms[rows], score[:0], information, self.w[rows])[1]
 
 
 class Squares(Tile):

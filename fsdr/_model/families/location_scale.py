@@ -248,8 +248,8 @@ class Transformation(LocationScale):
             side, rank = 1 - y[:, 1], np.where(y[:, 1] > 0, (low + high) / 2, high)
         score, rows = ndtri(self.ranks.bounded(rank)), np.flatnonzero(side)
         width = max(self.knots[1] - self.knots[0], 0.1)
-        terms = np.tanh(score / width - np.append(0, self.knots / width)[:, None])
-        rates = np.square(terms)
+        terms = score / width - np.append(0, self.knots / width)[:, None]
+        rates = np.square(np.tanh(terms, out=terms))
         rates -= 1
         rates *= -1 / width
         terms[0], rates[0], censoring = score, 1, Censoring(rows, side[rows])

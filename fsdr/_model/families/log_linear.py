@@ -64,6 +64,13 @@ class LogLinear(Family):
         found = softmax(values, y, self.contrasts, self.log_shares, self._powers)
         return Derivatives(found[0], found[1 : 1 + len(values)], found[1 + len(values) :])
 
+    def cautious(self, derivatives: Derivatives) -> Derivatives:
+        """The loss of a class that seemed impossible is nearly linear, and has no minimum near."""
+        loss, score, information = derivatives
+        later, earlier = np.tril_indices(len(score))
+        squares = score[later] * score[earlier] * (loss > settings.surprise)
+        return derivatives._replace(information=information + squares)
+
     def matched(self, start: Link, terms: Array, values: Array, y: Any, w: Array) -> Link:
         """One step of reweighted least squares, since a logit far from zero hardly matters."""
         _, score, information = self.derivatives(values, y)

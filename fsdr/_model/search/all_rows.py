@@ -44,7 +44,7 @@ class _Pass:
     span: Array  # the columns' covariance with the indices
     link: Link
     means: Array  # as `curved_means` gives them, from the sample
-    wants_hessian: bool  # of the link, from the outer rows
+    wants_hessian: bool  # of the link, from the rows in its tails
     wants_test: bool
     heeds_units: bool
 
@@ -59,9 +59,7 @@ class _Pass:
             test = self._test(block, rows, z, link.family.residuals(tile.derivatives(link)))
         quadratic = tile.quadratic(link, with_hessian=False)
         if self.wants_hessian:
-            quadratic = quadratic._replace(
-                hessian=tile.hessian(link, link.basis.is_outer(tile.terms))
-            )
+            quadratic = quadratic._replace(hessian=tile.hessian(link, of_tails=True))
         return _Sums(quadratic, gradient, hessian, index.pairs.sum(axis=2), test, rows.outlying)
 
     def _test(self, block: Block, rows: ModelRows, z: Array, residuals: Array) -> ResidualSums:
@@ -118,9 +116,7 @@ class AllRows:
         sample, link = self.sample, fit.link
         w = sample.w * (outer.n / sample.n)
         tile = Tile(link.basis.at(fit.indices(sample)), sample.encoded(link.family), w)
-        return outer._replace(
-            hessian=outer.hessian + tile.hessian(link, ~link.basis.is_outer(tile.terms))
-        )
+        return outer._replace(hessian=outer.hessian + tile.hessian(link, of_tails=False))
 
     def step(self, fit: Fit, last: Step | None) -> Step:
         """One pass. The link and B then move together."""

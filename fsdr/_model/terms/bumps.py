@@ -128,10 +128,10 @@ class Basis:
     def has_many_rows(self, n: int) -> bool:
         return not self.is_linear and n >= settings.many_rows_per_term * len(self)
 
-    def is_outer(self, terms: Array) -> Array:
-        """Which rows have indices so far out that about a tenth of normal ones do."""
+    def is_outer(self, terms: Array, reach: float) -> Array:
+        """Which rows' indices have a squared length this many times the root of q over its mean."""
         z = terms[:, 1 : 1 + (q := self.centres.shape[1])]
-        return np.einsum("ij,ij->i", z, z) > q + 1.8 * q**0.5
+        return np.einsum("ij,ij->i", z, z) > q + reach * q**0.5
 
     def variances(self, terms: Array, root: Array, weights: Array, df: float) -> Array:
         """Of a fitted function at each row. Among many rows, only the outer ones differ enough
@@ -139,7 +139,7 @@ class Basis:
         n = len(terms)
         if not self.has_many_rows(n):
             return leverages(terms, root)
-        outer = np.flatnonzero(self.is_outer(terms))
+        outer = np.flatnonzero(self.is_outer(terms, settings.leverage_reach))
         exact = leverages(terms[outer], root)
         leverage = max(df - exact @ weights[outer], 0) / max(n - len(outer), 1)
         variances = 2 * leverage / (weights + weights.mean())
