@@ -254,7 +254,7 @@ def index_variances(columns, codes, variances, covariances, int threads=1):
         for i in range(d):
             whole = row_of(job.more, a * p + i)
             for j in range(d):
-                row_of(job.root, a * d + i)[j] = whole[j] * ((j >= i) + (j > i))
+                row_of(job.root, a * d + i)[j] = whole[j] * (1 + (j > i)) if j >= i else 0
     cdef double work = q * (d + 16) * (d / 2.0 + 8 + 4 * job.factors)
     call.walk(variances_tile, work, threads, project_scratch(d, d))
     return result
