@@ -225,21 +225,23 @@ def fit_link(rows: Rows, link: Link, is_final: bool = True) -> Solution:
         link = link.with_coef(0 * link.coef)
         objective = rows.loss(link)
     for _ in range(settings.link_steps):
-        found = solve(link, rows.quadratic(link), is_final=is_final)
-        change, decrement = found.step.change, found.step.decrement
-        if is_final and decrement < 0.3 + 0.1 * found.df and _has_settled(found.df, earlier):
-            return found._replace(link=link.with_coef(found.link.coef))
-        is_near, start = decrement < 5 - 0.03 * objective, link
+        step = newton_step(link, quadratic := rows.quadratic(link))
+        df, start = float(step.df[:, 1:].sum()), link
+        if is_final and step.decrement < 0.3 + 0.1 * df and _has_settled(df, earlier):
+            link = link.with_coef(link.coef + step.change)
+            loss = objective - step.decrement / 2 - _penalty(link)
+            return Solution(link, step, df, loss, quadratic.n)
+        is_near = step.decrement < 5 - 0.03 * objective
         for length in 1, 0.4, 0.1, 0.01:
-            trial = link.with_coef(link.coef + length * change)
-            if (value := rows.loss(trial) + _penalty(trial)) <= objective - length * decrement / 20:
-                link, objective = trial, value
+            trial = link.with_coef(link.coef + length * step.change)
+            if rows.loss(trial) + _penalty(trial) <= objective - length * step.decrement / 20:
+                link = trial
                 break
-        link, earlier = relearn(link, found.step.df, is_final)[0], found.df
+        link, earlier = relearn(link, step.df, is_final)[0], df
         if (is_near and not is_final) or link.coef is start.coef:
             break
         objective = rows.loss(link) + _penalty(link)
-    return found._replace(link=link, loss=rows.loss(link))
+    return Solution(link, step, df, rows.loss(link), quadratic.n)
 
 
 def loo_shifts(tile: Tile, solution: Solution, most_leverage: float = 0.99) -> Array:

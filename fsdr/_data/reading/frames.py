@@ -82,6 +82,14 @@ def numbers_of(series: Any) -> Array:
     return np.asarray(series.to_numpy(), np.float64)
 
 
+def distinct_cells(series: Any) -> tuple[Array, Array | slice]:
+    """As `numbers_of`, with an index that picks the rows: pandas gives each text only once."""
+    if _is_from("pandas", getattr(native := series.to_native(), "dtype", None), "StringDtype"):
+        positions, distinct = native.factorize(use_na_sentinel=False)
+        return distinct.to_numpy(), positions
+    return numbers_of(series), slice(None)
+
+
 class Frame:
     """A data frame, left in its library's storage."""
 

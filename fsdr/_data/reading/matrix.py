@@ -9,7 +9,7 @@ from ..._core.checks import name_column
 from ..._core.typing import Array
 from . import sparse
 from .cells import read_cells
-from .frames import Frame, as_series, declares_categories, numbers_of
+from .frames import Frame, as_series, declares_categories, distinct_cells
 from .frames import is_frame as is_frame
 from .frames import row_slice as row_slice
 from .rows import Levels
@@ -156,20 +156,22 @@ class InputMatrix:
 
     def _column(self, j: int, start: int, stop: int) -> tuple[Array, dict[float, str], bool]:
         series = self._frame.column(j) if self._frame else self._series
+        rows: Array | slice = slice(None)
         if series is None:
             cells, is_declared = self._array[start:stop, j], False
         else:
-            cells = numbers_of(row_slice(series, start, stop))
+            cells, rows = distinct_cells(row_slice(series, start, stop))
             is_declared = declares_categories(series.dtype)
         if cells.dtype.kind == "c":
             raise ValueError(f"Complex data not supported: {self.describe(j)} must be real.")
         try:
-            return *read_cells(cells, is_declared), is_declared
+            values, texts = read_cells(cells, is_declared)
         except (TypeError, ValueError, OverflowError) as error:
             raise TypeError(
                 f"{self.describe(j)} cannot be read: each cell of the argument must be a string, "
                 f"a real number or a date ({error})."
             ) from error
+        return values[rows], texts, is_declared
 
     def _by_column(self, start: int, stop: int) -> tuple[Array, Levels]:
         values, levels = np.zeros((max(min(stop, self.length) - start, 0), self.width)), {}
