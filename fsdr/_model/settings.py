@@ -66,7 +66,7 @@ class Settings:
 
     leading_bumps: int = 14  # with several indices, the leading one has fine bumps of its own
     leading_width: float = 0.35  # of those: between the fine bumps of one index and of two
-    candidate_centres: int = 2_000  # rows, which cover the indices as well as more would
+    candidate_centres: int = 2_000  # rows, each of which is visited once for every centre
     jitter: float = 1e-3  # keeps the prior of wide, overlapping bumps well conditioned
     many_rows_per_term: int = 25  # with so many, few rows have much leverage on a link
     leverage_reach: float = 1.8  # those that do are among the outer tenth, if they are normal
@@ -119,8 +119,8 @@ class Settings:
     raced_rows_per_column: int = 30  # with fewer, even the race must shrink the loadings
     same_optimum: float = 0.9  # the least cosine between two fits that found the same directions
     pair_rows: int = 2_000  # the one start whose cost is quadratic reads no more
-    peak_rows: int = 2_500  # show any wave that is worth a start
-    scan_work: float = 1e7  # multiply-adds for the scan of the periodogram: about a step's
+    peak_rows: int = 2_500  # for the periodogram, whose cost would otherwise grow with n
+    scan_work: float = 1e7  # multiply-adds for the scan of the periodogram, to bound its cost
     peaks: int = 32  # that are climbed, since the scan seldom lands on the highest
     peak_rounds: int = 10  # of that climb, each of at most a radian
     screened_columns: int = 10  # among more, nearly all pairs of rows are equally far apart
@@ -163,8 +163,8 @@ class Settings:
     curved_caution: float = 10.0  # a curve may bend away beyond the rows, where a line would not
     largest_scale_score: float = 6.0  # bounds one row's pull on the scale
     unit_folds: int = 10  # where rows are not independent: each fit keeps most of the units
-    scaling_rounds: int = 2  # bring the shares of many classes within their sampling error
-    scale_steps: int = 4  # of Fisher scoring, each of which moves the log scale by up to one
+    scaling_rounds: int = 2  # for the intercepts of many classes; each refits the link
+    scale_steps: int = 4  # of Fisher scoring, since each takes a bounded step in the log scale
 
     # Wide tables. Scores are squared z-scores of shrunk loadings
 
@@ -173,7 +173,7 @@ class Settings:
     unscreened_columns: int = 50  # so few are fitted better all at once, if they can be whitened
     new_columns: int = 20  # that a pass adds, besides those that stand out
     explored_columns: int = 10  # that a search for a curve or a direction gets of each kind
-    screening_rounds: int = 6  # each is some passes, and few columns stand out after the third
+    screening_rounds: int = 6  # at most, since each takes some passes
     active_score: float = 0.3  # above it, a column stays in the working table
     used_score: float = 1.2  # and above this, it is allowed for in the others' scores
     # A column has a prior of its own if its correlation with one in use beats the luckiest by this

@@ -17,9 +17,10 @@ ctypedef struct row_source:
 # A primitive on slabs of rows. How they are cut depends on the work alone, and not on the threads.
 cdef struct slab_job:
     row_source source
-    ptrdiff_t n, length, slabs, tile
+    ptrdiff_t n, length, slabs
     void (*each)(const slab_job *job, ptrdiff_t first, matrix rows, double *scratch) noexcept nogil
     matrix weights, out  # most primitives have these
+    # Each primitive's function says which of its arrays the others hold.
     matrix centres, coef, root, score, information, more, more_out, totals, cross
     double df, spread
     const int *codes  # (n, factors)
@@ -86,17 +87,17 @@ cdef void slab_task(const void *given, ptrdiff_t slab, double *scratch) noexcept
     cdef ptrdiff_t first = slab * job.length, end = min(first + job.length, job.n)
     cdef matrix rows, stored = job.source.rows
     cdef bint is_computed = job.source.centres.rows and not stored.data
-    cdef matrix room = take(&scratch, is_computed * job.tile, stored.columns)
+    cdef matrix room = take(&scratch, is_computed * TILE_ROWS, stored.columns)
     if job.cells:
         memset(job.sums + slab * job.cells, 0, job.cells * sizeof(double))
     while first < end:
-        rows = rows_of(room if is_computed else stored, 0 if is_computed else first, job.tile)
-        rows.rows = min(job.tile, end - first)
+        rows = room if is_computed else rows_of(stored, first, 0)
+        rows.rows = min(TILE_ROWS, end - first)
         if job.source.centres.rows:
             compute_terms(&job.source, first, rows, scratch)
         if job.each:
             job.each(job, first, rows, scratch)
-        first += job.tile
+        first += TILE_ROWS
 
 
 cdef class Terms:
@@ -216,7 +217,7 @@ cdef class Call:
         count = max(1, count - count % 2)
         job.length = max(1, (job.n + count - 1) // count)
         job.slabs = max(1, (job.n + job.length - 1) // job.length)
-        job.each, job.cells, job.tile = each, cells, TILE_ROWS
+        job.each, job.cells = each, cells
         if cells:
             self.sums = allocate(job.slabs * cells)
             job.sums = self.sums.data

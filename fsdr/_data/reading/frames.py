@@ -83,7 +83,7 @@ def numbers_of(series: Any) -> Array:
 
 
 def distinct_cells(series: Any) -> tuple[Array, Array | slice]:
-    """As `numbers_of`, with an index that picks the rows: pandas gives each text only once."""
+    """As `numbers_of`, with an index that picks the rows, as pandas can give each text once."""
     if _is_from("pandas", getattr(native := series.to_native(), "dtype", None), "StringDtype"):
         positions, distinct = native.factorize(use_na_sentinel=False)
         return distinct.to_numpy(), positions

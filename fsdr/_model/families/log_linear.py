@@ -75,9 +75,8 @@ class LogLinear(Family):
         """One step of reweighted least squares, since a logit far from zero hardly matters."""
         _, score, information = self.derivatives(values, y)
         working = score + np.einsum("kln,ln->kn", information[pair_positions(len(values))], values)
-        return solve(
-            start, Quadratic(w.sum(), 0.0, *normal_sums(terms, working, information, w))
-        ).link
+        sums = normal_sums(terms, working, information, w)
+        return solve(start, Quadratic(w.sum(), 0.0, *sums)).link
 
     def refit(self, link: Link, z: Array, y: Any, w: Array) -> Refit:
         tile = Tile(link.basis.at(z), y, w)

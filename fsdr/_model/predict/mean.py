@@ -84,9 +84,7 @@ def _fold_residuals(terms: Array, penalty: Array, y: Array, w: Array, folds: Arr
 def _unit_residuals(rows: Training, link: Link, tile: Squares) -> Array:
     """The residuals, were each row's whole unit left out of the link and of the directions."""
     assert rows.units is not None
-    X = rows.sample.X
-    w = tile.w
-    residuals = np.empty(tile.y.shape)
+    X, w, residuals = rows.sample.X, tile.w, np.empty(tile.y.shape)
     folds = rows.units % settings.unit_folds
     terms = np.asarray(link.basis.at(rows.for_new_units(folds)))
     link = link.with_coef(in_own_units(link))

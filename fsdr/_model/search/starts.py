@@ -50,9 +50,8 @@ def _peak_matrix(sample: Sample, t: Array) -> Array:
 
     It scans along each column and at random, then climbs from the best frequencies.
     """
-    Z = sample.Z[: settings.peak_rows]
-    t = t[: settings.peak_rows]
-    w = sample.w[: settings.peak_rows]
+    rows = slice(settings.peak_rows)
+    Z, t, w = sample.Z[rows], t[rows], sample.w[rows]
     n, rank = Z.shape
     # A taper widens the peaks, at the price of some rows.
     taper = w * np.exp(-3.5 / max(rank, 10) * np.einsum("ij,ij->i", Z, Z))
@@ -61,9 +60,8 @@ def _peak_matrix(sample: Sample, t: Array) -> Array:
     along_columns = (np.arange(1, 12, 1.5)[:, None, None] * _unit_columns(sample)).reshape(-1, rank)
     at_random = _random_directions(Z, tries) * np.sqrt(np.linspace(1, 7**2, tries))[:, None]
     frequencies = np.concatenate([along_columns, at_random])
-    frequencies = frequencies[
-        _periodogram(Z, frequencies, tapered[:, None]).argsort()[-settings.peaks :]
-    ]
+    power = _periodogram(Z, frequencies, tapered[:, None])
+    frequencies = frequencies[power.argsort()[-settings.peaks :]]
     values = np.column_stack([np.ones(n), Z]) * (w * t)[:, None]
     for _ in range(settings.peak_rounds):
         real, imaginary = kernels().wave_sums(Z, frequencies, values).reshape(2, settings.peaks, -1)
@@ -71,7 +69,7 @@ def _peak_matrix(sample: Sample, t: Array) -> Array:
         uphill = (imaginary[:, :1] * real[:, 1:] - real[:, :1] * imaginary[:, 1:]) / power
         frequencies += uphill / np.sqrt(np.maximum(1, (uphill * uphill).sum(axis=1)))[:, None]
     # On a dummy or a count, frequencies that differ by a whole turn a step are the same wave.
-    gaps = np.diff(np.sort(sample.X[: settings.peak_rows].T))
+    gaps = np.diff(np.sort(sample.X[rows].T))
     turn = 2 * np.pi / gaps.min(axis=1, where=gaps > 0, initial=10.0)
     frequencies -= (
         np.round(frequencies @ sample.reading.matrix.T / turn) * turn

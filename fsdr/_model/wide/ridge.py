@@ -83,10 +83,8 @@ def _fit_folds(
             tridiagonal[:, m - 1, m - 2] = lengths
         path, held_out, gain = _averaged(tridiagonal[:, :m, :m], images[:, :m], target, w, folds, n)
         gains.append(gain)
-        if (
-            m >= settings.ridge_patience
-            and gain < max(gains[: m - settings.ridge_patience + 1]) + 0.5 + 0.002 * gain
-        ):
+        earlier = gains[: max(m - settings.ridge_patience + 1, 0)]
+        if earlier and gain < max(earlier) + 0.5 + 0.002 * gain:
             break
         vectors = orthogonalised(vectors, m + 1)
         lengths, least = np.linalg.norm(vectors, axis=1), 1e-10 * tridiagonal.max()

@@ -37,10 +37,8 @@ def is_screened(data: Dataset) -> bool:
     ):
         return data.is_wide
     # A smooth spectrum has many columns, but few that differ from those before them.
-    return (
-        int((data.whitening.inflation() < settings.distinct_inflation).sum())
-        > settings.unscreened_columns
-    )
+    distinct = np.count_nonzero(data.whitening.inflation() < settings.distinct_inflation)
+    return bool(distinct > settings.unscreened_columns)
 
 
 def _outline(whitening: Whitening, rows: Rows) -> list[Rows]:
