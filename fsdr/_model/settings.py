@@ -39,7 +39,7 @@ class Settings:
     search_rows: int = 1_500
     search_rows_per_column: int = 15
     search_rows_per_level: int = 4
-    smoothing_rows: int = 4_096  # give the mean of X along the indices, which need not be exact
+    smoothing_rows: int = 4_096  # for the mean of X and a link's start, which need not be exact
     rare_share: float = 0.2  # of the sample, that rare responses get between them
     most_discounted: float = 0.02  # the share of rows that heavy tails may cost
     mistyped_rows: int = 2  # more outlying rows than this are part of the data

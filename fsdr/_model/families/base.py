@@ -84,7 +84,7 @@ class Link:
             strengths = np.minimum(strengths, first)
             strengths[:, 2:] = np.maximum(strengths[:, 2:], first[:, 2:] / 30)
         start = replace(self.family.start(basis), strengths=strengths)
-        return self.family.matched(start, basis.at(z), values, y, w)
+        return self.family.matched(start, z, values, y, w)
 
 
 class Refit(NamedTuple):
@@ -166,9 +166,11 @@ class Family:
         """Improve the link's coefficients and penalties, and the family's own parameters."""
         raise NotImplementedError
 
-    def matched(self, start: Link, terms: Array, values: Array, y: Any, w: Array) -> Link:
-        """A link on the basis of `start` that comes near some (k, n) values."""
-        return start.with_coef(start.basis.mean_coef(terms, values.T, w, 0.03).T.copy())
+    def matched(self, start: Link, z: Array, values: Array, y: Any, w: Array) -> Link:
+        """A link on the basis of `start` that comes near some (k, n) values at the indices z."""
+        basis, rows = start.basis, slice(settings.smoothing_rows)
+        coef = basis.mean_coef(basis.at(z[rows]), values.T[rows], w[rows], firmness=0.03)
+        return start.with_coef(coef.T.copy())
 
     def residuals(self, derivatives: Derivatives) -> Array:
         """(r, n) values whose means do not depend on X if the indices miss nothing."""

@@ -71,11 +71,11 @@ class LogLinear(Family):
         squares = score[later] * score[earlier] * (loss > settings.surprise)
         return derivatives._replace(information=information + squares)
 
-    def matched(self, start: Link, terms: Array, values: Array, y: Any, w: Array) -> Link:
+    def matched(self, start: Link, z: Array, values: Array, y: Any, w: Array) -> Link:
         """One step of reweighted least squares, since a logit far from zero hardly matters."""
         _, score, information = self.derivatives(values, y)
         working = score + np.einsum("kln,ln->kn", information[pair_positions(len(values))], values)
-        sums = normal_sums(terms, working, information, w)
+        sums = normal_sums(start.basis.at(z), working, information, w)
         return solve(start, Quadratic(w.sum(), 0.0, *sums)).link
 
     def refit(self, link: Link, z: Array, y: Any, w: Array) -> Refit:
