@@ -63,17 +63,19 @@ def pair_product(
 
     (u, a, f), (v, b, g) = left, right or left
     a, b = (np.ones(len(x)) if w is None else w for x, w in ((u, a), (v, b)))
+    product, row_sums = np.zeros((len(u), values.shape[1])), np.zeros(len(u))
     # Two more columns make one product give the exponent, and one more gives the row sums.
-    u = np.column_stack([u, -_squares(u) / 2, np.ones(len(u))])
+    own = -_squares(u) / 2
     v = np.column_stack([v, np.ones(len(v)), -_squares(v) / 2])
-    far = u[:, -2].min(initial=0) + v[:, -1].min(initial=0) < _LEAST_EXPONENT / 2
-    values = np.column_stack([values * b[:, None], b])
-    product, column_sums = np.zeros((len(u), values.shape[1])), np.zeros(len(v))
+    far = own.min(initial=0) + v[:, -1].min(initial=0) < _LEAST_EXPONENT / 2
+    values, column_sums = np.column_stack([values * b[:, None], b]), np.zeros(len(v))
     for i in range(0, len(u), _TILE):
         rows = slice(i, i + _TILE)
+        tile = np.column_stack([u[rows], own[rows], np.ones_like(own[rows])])
+        sums = np.zeros((len(tile), values.shape[1]))
         for j in range(0 if right else i, len(v), _TILE):
             columns = slice(j, j + _TILE)
-            W = u[rows] @ v[columns].T
+            W = tile @ v[columns].T
             if far:
                 np.maximum(W, _LEAST_EXPONENT, out=W)
             np.exp(W, out=W)
@@ -81,9 +83,10 @@ def pair_product(
                 W *= np.dot(f[rows], g[columns].T)
             if right is None and i == j:
                 W *= _upper_half()[: len(W), : len(W)]
-            product[rows] += W @ values[columns]
+            sums += W @ values[columns]
             column_sums[columns] += a[rows] @ W
-    return product[:, :-1] * a[:, None], product[:, -1] * a, column_sums * b
+        product[rows], row_sums[rows] = sums[:, :-1] * a[rows, None], sums[:, -1] * a[rows]
+    return product, row_sums, column_sums * b
 
 
 def _item(cloud: Cloud, index: int) -> Cloud:

@@ -128,6 +128,8 @@ def exact_matrix(
                 product += more
                 r += row_sums
                 half += _half(right, s, column_sums)
+                del right, more  # or they would last through the next pair, a quarter of the peak
                 advance(1)
             half += _half(left, s, r, product)
+            del left, product
     return half + half.T
