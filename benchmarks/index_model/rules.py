@@ -73,7 +73,7 @@ SEARCH = {
     "steps that stall": (settings, {"stall": -np.inf}),
     "reluctant bumps": (settings, {"reluctance": 0}),
     "zero for harmful noise": (InSample, {"without_harmful_noise": lambda _, fit, data: fit.B}),
-    "Fisher's gain": (in_sample, {"_fisher_loss": lambda sample, fit: fit.loss}),
+    "Fisher's gain": (settings, {"separated_share": -np.inf}),
     "start from screened columns": (starts, {"_screened_matrix": _no_start}),
 }
 WIDE = {
@@ -87,6 +87,7 @@ WIDE = {
 PREDICTION = {
     "the ridge incumbent": (Ridge, {"reduced": lambda *_: None}),
     "the ridge's own slopes": (classes, {"_sharpened": lambda found, ridge: found}),
+    "a prior on their factor": (classes, {"_Sharpening": classes.LogLinear}),
     "an intercept for each class": (classes, {"_with_own_intercepts": lambda found, family: found}),
     "weights that follow the scale": (settings, {"tempering": 1e9}),
     "finer final bumps": (settings, {"final_zoom": 1}),

@@ -162,7 +162,8 @@ class InMemory(NamedTuple):
         change, moves = posterior.step, columns.times(posterior.step.T).T
         df, shift, variance = np.full(q, p - q), None, None
         if self.holds_out:
-            variance = columns.variances(posterior)
+            # The link is charged for the indices' scales, turns and means, which it absorbs.
+            variance = columns.variances(posterior.across(*sample.with_constant(fit.B, span)))
             df, shift = held_out(fit, z, variance, score - weights * moves, weights)
 
         cost, information = self._hidden_cost(fit, index, df, last), index.pairs.sum(axis=2)

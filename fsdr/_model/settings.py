@@ -101,6 +101,7 @@ class Settings:
     parsimony: float = 0.5  # charged for each degree of freedom of a link, beyond its held-out loss
     clear_gain: float = 6.0  # a fit that gains a few times this is worth starting from
     harmful_loss: float = 2.0  # a faint direction's slope is charged 1.5. With more, it misleads
+    separated_share: float = 0.15  # with more of their entropy left, classes overlap
     slack: float = 1.0  # losses this close are equal
 
     # Angles by which a direction may be off, in radians
@@ -150,6 +151,7 @@ class Settings:
     # The search's loss flatters it against the ridge, as it has chosen among starts and priors.
     ridge_head_start: Bar = Bar(2.0, 0.5)
     hopeless_share: float = 0.25  # a ridge this far short of the search's gain is not relinked
+    sharpening_precision: float = 1.0  # a ridge's logits are seldom shrunk by more than half
     ridge_columns: int = 1_000  # a fit costs their cube
     final_coefficients: int = 700  # of all the classes' functions, for the same reason
     final_contrasts: int = 30  # of the classes. With more, those that X tells apart best

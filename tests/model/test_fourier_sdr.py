@@ -11,6 +11,7 @@ from benchmarks.index_model.accuracy import error, rotated
 from benchmarks.models import suite, unseen
 from benchmarks.timing import peak_memory
 from fsdr import FourierSDR
+from fsdr._data import Table
 from fsdr._model.settings import settings
 
 
@@ -71,6 +72,25 @@ def test_many_classes():
     centres = np.random.default_rng(1).standard_normal((40, 2))
     labels = np.square(X[:, None, :2] - centres).sum(axis=2).argmin(axis=1).astype(str)
     assert error(*rotated(X, labels, truth)) < 0.05
+
+
+def test_separable_classes_keep_the_direction_that_only_parts_them_further():
+    means, y = 6 * np.array([[-2, 0], [0, 1], [2, 0]]) @ np.eye(2, 8), np.arange(150) % 3
+    samples = (means[y] + np.random.default_rng(k).standard_normal((150, 8)) for k in range(10))
+    assert sum(FourierSDR().fit(X, y.astype(str)).n_components_ == 2 for X in samples) >= 8
+
+
+@pytest.mark.parametrize("has_factor", [False, True])
+def test_directions_are_charged_only_for_leaving_their_span(has_factor):
+    """The q-dimensional subspaces of p dimensions have q (p - q) degrees of freedom."""
+    rng = np.random.default_rng(0)
+    X, level = rng.standard_normal((1000, 6)), rng.integers(3, size=1000)
+    table = np.column_stack([X.astype(object), level.astype(str)]) if has_factor else X
+    X = np.column_stack([X, np.eye(3)[level]]) if has_factor else X
+    y = X @ rng.standard_normal((X.shape[1], 3)) + rng.standard_normal((1000, 3)) / 3
+    model = FourierSDR(3, subspace="mean")
+    fit = model.index_model(model.survey(Table(table, y), is_fit=True)).fit
+    assert fit.df.sum() == pytest.approx(3 * (6 + 2 * has_factor - 3), abs=1)
 
 
 def test_components_come_in_order_of_importance():

@@ -86,3 +86,7 @@ def test_the_posterior_on_codes_is_that_on_dummies(d):
     assert_allclose(posterior.step, np.einsum("aij,aj->ai", covariance, score @ X), atol=1e-7)
     assert_allclose(posterior.variances, covariance.diagonal(0, 1, 2), rtol=1e-6)
     assert_allclose(columns.variances(posterior), (X @ covariance * X).sum(axis=2), rtol=1e-6)
+    B, span = rng.standard_normal((2, 71 + d, 2))
+    rest = X - X @ B @ span.T
+    across = columns.variances(posterior.across(B, span))
+    assert_allclose(across, (rest @ covariance * rest).sum(axis=2), rtol=1e-6)

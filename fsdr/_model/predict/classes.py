@@ -67,6 +67,12 @@ def _ridge(rows: Training, family: LogLinear) -> Ridge:
     return Ridge(rows, solution.link.coef, values.T, solution.df, loss)
 
 
+class _Sharpening(LogLinear):
+    """Only its penalties are used. Where classes are separable, a free factor has no bound."""
+
+    least_strengths = settings.sharpening_precision, settings.sharpening_precision
+
+
 def _sharpened(found: Fitted, ridge: Ridge) -> Fitted:
     """Unless a curved link beats it: the ridge's own slopes times one factor, with new intercepts.
 
@@ -86,7 +92,8 @@ def _sharpened(found: Fitted, ridge: Ridge) -> Fitted:
         return whole._replace(gradient=gradient[None], hessian=hessian[None])
 
     basis = replace(Basis.linear(k), group=np.arange(k + 1) // k)
-    changes = fit_link(Streamed(quadratic_of), LogLinear(np.ones((1, 1)), np.zeros(1)).start(basis))
+    start = _Sharpening(np.ones((1, 1)), np.zeros(1)).start(basis)
+    changes = fit_link(Streamed(quadratic_of), start)
     if not found.link.basis.is_linear and found.loss < changes.loss - settings.least_gain:
         return found
     return Fitted(rows, found.solution._replace(link=moved(changes.link)), changes.loss + 1)

@@ -110,6 +110,15 @@ class Sample:
             return self.moments.numbers[0] @ B
         return self.moments.times(self.centred(B).T).T
 
+    def with_constant(self, B: Array, span: Array) -> tuple[Array, Array]:
+        """Loadings and their covariances with the columns, followed by those of the constant if
+        there is one: itself, and the columns' means."""
+        if self.columns.codes is None:
+            return B, span
+        d = self.columns.numbers.shape[1]
+        means = np.append(self.moments.cross[0, 0, :d], self.moments.totals[0])
+        return np.column_stack([B, np.arange(len(B)) == d]), np.column_stack([span, means])
+
     def covariance(self, B: Array) -> Array:
         """Of those indices."""
         return B.T @ self.covariance_with(B)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import betainc
+from scipy.special import betainc, entr
 
 from ..._core.typing import Array
 from ..._data import Dataset
@@ -41,10 +41,17 @@ def _fisher_loss(sample: Sample, fit: Fit) -> float:
     return refit_link(sample, replace(fit, link=link)).loss
 
 
+def _separates(sample: Sample, fit: Fit) -> bool:
+    """Whether the fit leaves next to nothing of the classes' entropy."""
+    entropy = sample.n * entr(np.bincount(sample.y, sample.w) / sample.n).sum()
+    return bool(entropy + fit.loss < settings.separated_share * entropy)
+
+
 def gain_over(incumbent: Fit, challenger: Fit, sample_of: Callable[[Fit], Sample]) -> float:
     """How far the challenger lowers the held-out loss."""
     gain, sample = incumbent.loss - challenger.loss, sample_of(incumbent)
-    if challenger.q > incumbent.q and challenger.is_discriminant and gain > -settings.clear_gain:
+    is_further_plane = challenger.q > incumbent.q and challenger.is_discriminant
+    if is_further_plane and gain > -settings.clear_gain and _separates(sample, incumbent):
         # Classes that one index puts in order leave a likelihood nothing to gain. Fisher's
         # criterion still sees them part along another.
         return max(

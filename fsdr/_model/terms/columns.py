@@ -19,6 +19,26 @@ class Posterior(NamedTuple):
     step: Array  # (q, p) to its mean
     variances: Array  # (q, p)
     covariances: Array  # (q, p, loadings before the last factor's)
+    # The penalised Hessian's rows for that factor's levels: before its block, and the diagonal.
+    border: Array
+    last_diagonal: Array
+
+    def covariance_with(self, span: Array) -> Array:
+        """Of the loadings with k combinations (p, k) of them, as (q, p, k)."""
+        leading = self.covariances.swapaxes(1, 2) @ span
+        if not self.border.size:
+            return leading
+        last = (span[leading.shape[1] :] - self.border @ leading) / self.last_diagonal[:, :, None]
+        return np.concatenate([leading, last], axis=1)
+
+    def across(self, B: Array, span: Array) -> "Posterior":
+        """Without the variance along the columns of B, of which `span.T` reads the amounts."""
+        dense, along = self.covariances.shape[2], self.covariance_with(span)
+        along -= B @ (span.T @ along) / 2
+        covariances = self.covariances - along @ B[:dense].T
+        covariances -= B @ along[:, :dense].swapaxes(1, 2)
+        variances = self.variances - 2 * (along * B).sum(axis=2)
+        return Posterior(self.step, variances, covariances, self.border, self.last_diagonal)
 
 
 class CrossProducts(NamedTuple):
@@ -47,7 +67,11 @@ class CrossProducts(NamedTuple):
 
     def posterior(self, precision: Array, gradient: Array) -> Posterior:
         """Solve with a precision added to each diagonal entry. Both arguments are (q, p)."""
-        return Posterior(*posterior(*self, precision, gradient))
+        dense = self.cross.shape[2]
+        last = np.s_[:, dense - self.numbers.shape[1] :]
+        diagonal = self.totals[last] + precision[:, dense:]
+        step, variances, covariances = posterior(*self, precision, gradient)
+        return Posterior(step, variances, covariances, self.cross[last], diagonal)
 
 
 class Columns(NamedTuple):
@@ -78,4 +102,4 @@ class Columns(NamedTuple):
 
     def variances(self, posterior: Posterior) -> Array:
         """Of each row's indices, as (q, n)."""
-        return index_variances(self.numbers, self.codes, *posterior[1:])
+        return index_variances(self.numbers, self.codes, posterior.variances, posterior.covariances)
