@@ -70,6 +70,7 @@ SEARCH = {
         {"_with_fixed_scale": lambda hessian, *_: hessian},
     ),
     "no gain from the shifts": (directions, {"_without_leak": lambda sample, fit: fit}),
+    "no curve on a rare flag": (settings, {"least_range": -1}),
     "steps that stall": (settings, {"stall": -np.inf}),
     "reluctant bumps": (settings, {"reluctance": 0}),
     "zero for harmful noise": (InSample, {"without_harmful_noise": lambda _, fit, data: fit.B}),

@@ -67,6 +67,10 @@ class Settings:
     leading_bumps: int = 14  # with several indices, the leading one has fine bumps of its own
     leading_width: float = 0.35  # of those: between the fine bumps of one index and of two
     candidate_centres: int = 2_000  # rows, each of which is visited once for every centre
+    # An index with less than this range, but for so many rows at either end, is a rare flag. It
+    # gets no bumps, which would fit the noise of those rows.
+    least_range: float = 0.3
+    flagged_rows: int = 20
     jitter: float = 1e-3  # keeps the prior of wide, overlapping bumps well conditioned
     many_rows_per_term: int = 25  # with so many, few rows have much leverage on a link
     leverage_reach: float = 1.8  # those that do are among the outer tenth, if they are normal

@@ -41,6 +41,13 @@ def _centres(points: Array, count: int) -> Array:
     return points[kernels().spread_out(points, count)]
 
 
+def _bulk_range(points: Array, n: float) -> Array:
+    """Of each index, without the few rows at either end. The points stand for n rows."""
+    few = int(len(points) * min(settings.flagged_rows / n, 0.05))
+    ordered = np.sort(points.T)
+    return ordered[:, -1 - few] - ordered[:, few]
+
+
 @dataclass(frozen=True)
 class Basis:
     """A constant, the linear terms, then bumps from coarse to fine."""
@@ -84,6 +91,7 @@ class Basis:
         sizes = [1, q] + [len(centres) for centres, _ in groups]
         centres = np.concatenate([np.zeros((1 + q, q))] + [centres for centres, _ in groups])
         precisions = np.array([np.zeros(q)] * 2 + [precision for _, precision in groups])
+        precisions *= _bulk_range(t, n) > settings.least_range
         group = np.arange(len(sizes)).repeat(sizes)[: max(most, 1 + q)]
         return Basis(centres[: len(group)], precisions[group], group)
 
