@@ -38,7 +38,7 @@ class Posterior(NamedTuple):
         covariances = self.covariances - along @ B[:dense].T
         covariances -= B @ along[:, :dense].swapaxes(1, 2)
         variances = self.variances - 2 * (along * B).sum(axis=2)
-        return Posterior(self.step, variances, covariances, self.border, self.last_diagonal)
+        return self._replace(variances=variances, covariances=covariances)
 
 
 class CrossProducts(NamedTuple):
